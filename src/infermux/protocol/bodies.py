@@ -1,0 +1,114 @@
+"""The bodies of requests that a server receives, for people who write servers."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from infermux.protocol.messages import ChatMessage, ToolDefinition
+from infermux.protocol.record import Record
+from infermux.protocol.request import InferRequest, RequestConfig
+
+
+@dataclass(slots=True, kw_only=True)
+class _Sampling(Record):
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    stop: str | list[str] | None = None
+    seed: int | None = None
+    n: int | None = None
+    logit_bias: dict[Any, float] | None = None
+    ignore_eos: bool | None = None
+    user: str | None = None
+
+
+_SAMPLING = tuple(setting.name for setting in fields(_Sampling))
+_CHAT_SETTINGS = (*_SAMPLING, "logprobs", "top_logprobs", "reasoning_effort", "continue_final_message")
+_CHAT_PARTS = ("messages", "tools", "tool_choice", "chat_template_kwargs")
+
+
+@dataclass(slots=True, kw_only=True)
+class _Body(_Sampling):
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+    """Unknown fields. They convert to and from `extra_body`, so clear them if the sender is not trusted."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ChatCompletionRequest(_Body):
+    messages: list[ChatMessage]
+    tools: list[ToolDefinition] | None = None
+    tool_choice: str | dict[str, Any] | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    max_completion_tokens: int | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    reasoning_effort: str | None = None
+    continue_final_message: bool | None = None
+
+    @classmethod
+    def from_request(cls, request: InferRequest, *, model: str | None = None) -> Self:
+        return cls.from_dict({**_settings(request, _CHAT_SETTINGS), **_pick(request, _CHAT_PARTS), "model": model})
+
+    def to_request(self) -> InferRequest:
+        config = RequestConfig(**_pick(self, _CHAT_SETTINGS), extra_body=dict(self.extra) or None)
+        if self.max_completion_tokens is not None:
+            config.max_tokens = self.max_completion_tokens
+        return InferRequest(**_pick(self, _CHAT_PARTS), config=config)
+
+
+@dataclass(slots=True, kw_only=True)
+class CompletionRequest(_Body):
+    prompt: str | list[str]
+    logprobs: int | None = None
+
+    @classmethod
+    def from_request(cls, request: InferRequest, *, model: str | None = None) -> Self:
+        settings = _settings(request, (*_SAMPLING, "logprobs", "top_logprobs"))
+        wanted, top = settings.pop("logprobs"), settings.pop("top_logprobs")
+        logprobs = (top or 0) if wanted else top
+        return cls.from_dict({**settings, "prompt": request.prompt, "logprobs": logprobs, "model": model})
+
+    def to_requests(self) -> list[InferRequest]:
+        """One request for each prompt."""
+        config = RequestConfig(**_pick(self, _SAMPLING), extra_body=dict(self.extra) or None)
+        if self.logprobs is not None:
+            config.logprobs, config.top_logprobs = True, self.logprobs or None
+        prompts = [self.prompt] if isinstance(self.prompt, str) else self.prompt
+        return [InferRequest(prompt=prompt, config=config) for prompt in prompts]
+
+
+@dataclass(slots=True, kw_only=True)
+class CountTokenRequest(Record):
+    model: str | None = None
+    conversation: str | list[ChatMessage]
+    extra: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_request(cls, request: InferRequest, *, model: str | None = None) -> Self:
+        conversation = request.messages if request.prompt is None else request.prompt
+        return cls.from_dict({"model": model, "conversation": conversation})
+
+    def to_request(self) -> InferRequest:
+        if isinstance(self.conversation, str):
+            return InferRequest(prompt=self.conversation)
+        return InferRequest(self.conversation)
+
+
+def _pick(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _settings(request: InferRequest, names: tuple[str, ...]) -> dict[str, Any]:
+    given = (request.config or RequestConfig()).to_dict()
+    lost = [name for name in given if name not in (*names, "extra_body", "omit")]
+    lost += [name for name in ("images", "audios", "videos") if getattr(request, name)]
+    if lost:
+        raise ValueError(f"this body has no field for {', '.join(lost)}")
+    return {name: given.get(name) for name in names} | {"extra": given.get("extra_body")}

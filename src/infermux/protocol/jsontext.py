@@ -1,0 +1,104 @@
+"""JSON as servers really write it: with NaN, infinities, broken UTF-8 and halves of surrogate pairs."""
+
+import json
+import re
+from typing import Any
+
+import orjson
+
+MAX_NESTING = 128
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OPENERS = re.compile(rb"[\[{]")
+# A stream may split a surrogate pair between two values of these keys; the assembler joins the halves.
+_STREAMED_KEYS = frozenset(
+    {"content", "text", "reasoning", "reasoning_content", "thinking", "response", "arguments", "partial_json"}
+)
+
+
+class NestingError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"JSON nested deeper than {MAX_NESTING} levels")
+
+
+class TruncatedError(ValueError):
+    """The text is the start of a JSON document."""
+
+
+def loads(data: bytes) -> Any:
+    """Parse one document. Raises ValueError, or one of its subclasses above."""
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        value = _loads_leniently(data)
+        _check_nesting(value)
+        return _mend_strings(value)
+    # A document cannot be deeper than it has brackets, which spares most the walk.
+    if len(data) > 2 * MAX_NESTING and data.count(b"{") + data.count(b"[") > MAX_NESTING:
+        _check_nesting(value)
+    return value
+
+
+def dumps(value: Any) -> bytes:
+    """Write valid JSON in valid UTF-8. Raises TypeError or ValueError for what JSON cannot hold."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:
+        try:
+            return mend(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))).encode()
+        except RecursionError:
+            raise NestingError from None
+
+
+def mend(text: str) -> str:
+    """Join surrogate pairs, and replace lone halves with U+FFFD."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _loads_leniently(data: bytes) -> Any:
+    text = data.decode("utf-8-sig", "replace")
+    try:
+        return json.loads(text, strict=False)
+    except RecursionError:
+        raise NestingError from None
+    except json.JSONDecodeError as error:
+        if _OPENERS.match(data.lstrip()) and _ran_out(error):
+            raise TruncatedError("the JSON stops before its end") from None
+        raise ValueError(f"invalid JSON: {error}") from None
+
+
+def _ran_out(error: json.JSONDecodeError) -> bool:
+    if error.msg.startswith("Unterminated string"):
+        return True
+    rest = error.doc[error.pos :].rstrip()
+    # What is left may be the start of a literal, a number or an escape.
+    return error.msg != "Extra data" and re.fullmatch(r"[\w.+\\-]{0,11}", rest) is not None
+
+
+def _check_nesting(value: Any) -> None:
+    level = [[value]]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            list(child.values()) if type(child) is dict else child
+            for children in level
+            for child in children
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise NestingError
+
+
+def _mend_strings(value: Any) -> Any:
+    if isinstance(value, str):
+        return mend(value)
+    if isinstance(value, list):
+        return [_mend_strings(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            mend(key): item if key in _STREAMED_KEYS and isinstance(item, str) else _mend_strings(item)
+            for key, item in value.items()
+        }
+    return value

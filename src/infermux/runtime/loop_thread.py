@@ -1,0 +1,78 @@
+"""An event loop in a thread, for sync callers whose work needs one."""
+
+import asyncio
+import contextlib
+import threading
+
+from infermux.runtime.aio import AsyncioRuntime, call_on
+from infermux.runtime.base import Cancel, Job
+
+_LINGER = 1.0
+"""Seconds that an idle loop waits, so that calls in quick succession share its connections."""
+_JOIN_LIMIT = 5.0
+
+
+class LoopThread:
+    """Starts with its first job, and ends soon after its last unless told to stay."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._jobs = 0
+        self._keep = False
+        self._idle: asyncio.TimerHandle | None = None
+
+    def start(self, job: Job, *, keep_loop: bool) -> Cancel:
+        cancels: list[asyncio.Task[None]] = []
+
+        async def run() -> None:
+            await job(AsyncioRuntime())
+
+        def begin() -> None:
+            cancels.append(loop.create_task(run(), name="infermux"))
+            cancels[0].add_done_callback(self._job_done)
+
+        with self._lock:
+            loop = self._loop()
+            self._jobs += 1
+            self._keep |= keep_loop
+            loop.call_soon_threadsafe(begin)
+        return lambda: call_on(loop, lambda: cancels[0].cancel())
+
+    def stop(self) -> None:
+        """Cancel what is running, and wait for the thread to end."""
+        with self._lock:
+            running, self._running = self._running, None
+        if running is not None:
+            loop, thread = running
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(loop.stop)
+            if thread is not threading.current_thread():
+                thread.join(_JOIN_LIMIT)
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        if self._running is None:
+            loop = asyncio.new_event_loop()
+            thread = threading.Thread(target=_serve, args=(loop,), name="infermux-loop", daemon=True)
+            self._running = loop, thread
+            thread.start()
+        return self._running[0]
+
+    def _job_done(self, task: "asyncio.Task[None]") -> None:
+        with self._lock:
+            self._jobs -= 1
+            if not self._jobs and not self._keep:
+                if self._idle is not None:
+                    self._idle.cancel()
+                self._idle = task.get_loop().call_later(0 if task.cancelled() else _LINGER, self._stop_if_idle)
+
+    def _stop_if_idle(self) -> None:
+        with self._lock:
+            if not self._jobs and not self._keep:
+                self.stop()
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    # Leaving the runner cancels the remaining tasks and closes the loop's connections.
+    with asyncio.Runner(loop_factory=lambda: loop):
+        loop.run_forever()
