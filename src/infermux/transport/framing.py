@@ -1,0 +1,110 @@
+"""Bytes to events, with no I/O. The events never depend on how the bytes were split, and time is linear.
+
+Lines are split as bytes and only at CR and LF: a read may end inside a character, and JSON may hold a raw U+2028.
+"""
+
+from collections.abc import Iterator
+
+from infermux.errors import ProtocolError
+
+Event = tuple[str, bytes]
+"""An event's name, empty if it has none, and its data."""
+
+
+class _Lines:
+    def __init__(self, max_event_bytes: int) -> None:
+        self._limit = max_event_bytes
+        self._rest = bytearray()
+        self._after_cr = False
+
+    def _split(self, data: bytes) -> list[bytes]:
+        """The lines that this data completes."""
+        if self._after_cr and data:
+            self._after_cr = False
+            data = data.removeprefix(b"\n")
+        if b"\r" in data:
+            self._after_cr = data.endswith(b"\r")
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if lines and self._rest:
+            lines[0] = bytes(self._rest + lines[0])
+            self._rest.clear()
+        self._rest += rest
+        return lines
+
+    def _too_long(self) -> ProtocolError:
+        return ProtocolError(
+            f"an event of the stream is longer than {self._limit:,} bytes. If that is expected, raise max_event_bytes."
+        )
+
+
+class NdjsonParser(_Lines):
+    """One event on each line that is not blank."""
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        for line in self._split(data):
+            if len(line) > self._limit:
+                raise self._too_long()
+            if line and not line.isspace():
+                yield "", line
+        if len(self._rest) > self._limit:
+            raise self._too_long()
+
+    def unfinished(self) -> Iterator[Event]:
+        """At the end of the body: the event that lacks its line break, which may be cut short."""
+        return self.feed(b"\n\n")
+
+
+class SseParser(_Lines):
+    """Server-sent events, by the HTML standard. Events with no data are pings, and are left out."""
+
+    def __init__(self, max_event_bytes: int) -> None:
+        super().__init__(max_event_bytes)
+        self._name = ""
+        self._data: bytes | bytearray | None = None
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        limit = self._limit
+        for line in self._split(data):
+            if not line:
+                name, value, self._name, self._data = self._name, self._data, "", None
+                if value and not value.isspace():
+                    yield name, bytes(value)
+            elif len(line) > limit:
+                raise self._too_long()
+            elif self._data is None and line.startswith(b"data: "):
+                self._data = line[6:]
+            else:
+                self._read_field(line)
+        if len(self._rest) > limit:
+            raise self._too_long()
+
+    def _read_field(self, line: bytes) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"event":
+            self._name = value.decode(errors="replace")
+        elif field == b"data":
+            self._add_data(value)
+        # The standard would ignore these two, but servers report failures with them.
+        elif field == b"error":
+            self._name = "error"
+            self._add_data(value)
+        elif field == b'{"error"':
+            self._name = "error"
+            self._add_data(line)
+
+    def _add_data(self, value: bytes) -> None:
+        if self._data is None:
+            self._data = value
+            return
+        if isinstance(self._data, bytes):
+            self._data = bytearray(self._data)
+        self._data += b"\n" + value
+        if len(self._data) > self._limit:
+            raise self._too_long()
+
+    def unfinished(self) -> Iterator[Event]:
+        """At the end of the body: the event that lacks its blank line, which may be cut short."""
+        return self.feed(b"\n\n\n")
