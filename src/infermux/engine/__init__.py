@@ -1,0 +1,1 @@
+"""InferEngine, and what it gives every provider: validation, retries, time limits, streams and their assembly."""

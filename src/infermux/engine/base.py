@@ -1,0 +1,338 @@
+"""InferEngine. Each public method is a thin door to a coroutine that serves both kinds of caller."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self, overload
+
+from infermux.engine import intake, many, settings, support
+from infermux.engine.call import Call
+from infermux.engine.capabilities import Capabilities
+from infermux.engine.exchange import DEFAULT_TIMEOUT, Exchange, timed_out
+from infermux.engine.generators import InlineSource, PumpedSource, as_infer_error, is_async
+from infermux.engine.intake import Conversation, RequestLike
+from infermux.engine.metrics import Metric
+from infermux.engine.options import Options
+from infermux.engine.resources import Resources
+from infermux.engine.settings import ConfigLike
+from infermux.engine.source import Source
+from infermux.engine.streams import AsyncStream, Stream
+from infermux.errors import ConfigError, InferError, NotFoundError
+from infermux.protocol import ChatCompletionResponse, InferRequest, Model, ModelList
+from infermux.runtime.base import NEVER, Runtime, run_blocking
+from infermux.runtime.blocking import BlockingRuntime
+from infermux.runtime.channel import call_blocking, call_on_loop
+
+_Many = Sequence[str | InferRequest | Conversation]
+
+
+class InferEngine:
+    """Runs requests on one provider. Cheap to make, and safe to share between threads, loops and forks.
+
+    A provider is a subclass with a `generate` method. It may also set the class attributes, and override
+    `capabilities`, `unsupported`, `list_models`, `has_model` and `resource`.
+    """
+
+    name: str = "engine"
+    """Names the provider in responses and errors. A subclass gets its own name in lower case, unless it sets this."""
+    options_class: ClassVar[type[Options]] = Options
+    supports: ClassVar[Capabilities] = Capabilities()
+    roles: ClassVar[frozenset[str]] = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
+    default_model: ClassVar[str | None] = None
+
+    options: Options
+    _RUNTIME_STATE: ClassVar[tuple[str, ...]] = ("_blocking", "_resources", "_parent")
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def __init__(self, model: str | None = None, **options: Any) -> None:
+        self.options = self.options_class.load({"model": model or None, **options})
+        self._start()
+        self._configure()
+
+    def _start(self) -> None:
+        """Make what this engine shares with those that `with_options` derives from it."""
+        self._parent: InferEngine | None = None
+        self._blocking = BlockingRuntime()
+        self._resources = Resources(functools.partial(type(self).resource, self.options))
+
+    def _configure(self) -> None:
+        """Work out what follows from the options."""
+        self._defaults = settings.settings_of(self.options.config)
+        self._origin = self.name
+
+    @property
+    def model(self) -> str | None:
+        return self.options.model or self.default_model
+
+    # What a provider supplies
+
+    def generate(self, call: Call) -> Any:
+        """A plain or async generator of `str`, `ChatCompletionStreamResponse` and `Finish`. Returning means "stop"."""
+        raise ConfigError(f"{type(self).__name__} has no generate method. Define one, or use connect().")
+
+    def capabilities(self, model: str | None = None) -> Capabilities:
+        """Yes, no or unknown for each feature and setting."""
+        return self.supports
+
+    def unsupported(self, call: Call) -> Mapping[str, str]:
+        """The features and settings that cannot be honoured with this call's other values, each with the reason."""
+        return {}
+
+    def list_models(self) -> Any:
+        """Plain or async: the models on offer, as names or `Model`s."""
+        return [self.model] if self.model else []
+
+    def has_model(self, model: str, models: ModelList) -> bool:
+        """Whether a name means one of the listed models."""
+        return model in models.ids
+
+    @classmethod
+    def resource(cls, options: Any) -> Any:
+        """A context manager whose value calls find in `call.resource`.
+
+        It is entered once in each process, or for an async `generate` once in each event loop, and may then be async.
+        """
+        return contextlib.nullcontext()
+
+    # What a caller uses
+
+    @overload
+    def infer(  # type: ignore[overload-overlap]
+        self,
+        requests: RequestLike,
+        config: ConfigLike | None = None,
+        *,
+        model: str | None = None,
+        metrics: Iterable[Metric] | None = None,
+        use_tqdm: bool | None = None,
+        concurrency: int | None = None,
+    ) -> ChatCompletionResponse: ...
+    @overload
+    def infer(
+        self,
+        requests: _Many,
+        config: ConfigLike | None = None,
+        *,
+        model: str | None = None,
+        metrics: Iterable[Metric] | None = None,
+        use_tqdm: bool | None = None,
+        concurrency: int | None = None,
+    ) -> list[ChatCompletionResponse]: ...
+    def infer(
+        self,
+        requests: Any,
+        config: ConfigLike | None = None,
+        *,
+        model: str | None = None,
+        metrics: Iterable[Metric] | None = None,
+        use_tqdm: bool | None = None,
+        concurrency: int | None = None,
+    ) -> Any:
+        """Answer a str, an `InferRequest` or a list of messages; or a list of those, concurrently and in order.
+
+        A list is checked before any of it is sent. If some of it fails, the rest finishes, and `BulkError` has all.
+        """
+        return run_blocking(self._infer(self._blocking, requests, config, model, metrics, use_tqdm, concurrency))
+
+    @overload
+    async def infer_async(  # type: ignore[overload-overlap]
+        self,
+        requests: RequestLike,
+        config: ConfigLike | None = None,
+        *,
+        model: str | None = None,
+        metrics: Iterable[Metric] | None = None,
+        use_tqdm: bool | None = None,
+        concurrency: int | None = None,
+    ) -> ChatCompletionResponse: ...
+    @overload
+    async def infer_async(
+        self,
+        requests: _Many,
+        config: ConfigLike | None = None,
+        *,
+        model: str | None = None,
+        metrics: Iterable[Metric] | None = None,
+        use_tqdm: bool | None = None,
+        concurrency: int | None = None,
+    ) -> list[ChatCompletionResponse]: ...
+    async def infer_async(
+        self,
+        requests: Any,
+        config: ConfigLike | None = None,
+        *,
+        model: str | None = None,
+        metrics: Iterable[Metric] | None = None,
+        use_tqdm: bool | None = None,
+        concurrency: int | None = None,
+    ) -> Any:
+        return await self._infer(asyncio_runtime(), requests, config, model, metrics, use_tqdm, concurrency)
+
+    def stream(self, request: RequestLike, config: ConfigLike | None = None, *, model: str | None = None) -> Stream:
+        """The answer in chunks, as it is written."""
+        call = self._prepare(request, settings.settings_of(config), model, stream=True)
+        return Stream(Exchange(self, call, self._blocking))
+
+    def stream_async(
+        self, request: RequestLike, config: ConfigLike | None = None, *, model: str | None = None
+    ) -> AsyncStream:
+        call = self._prepare(request, settings.settings_of(config), model, stream=True)
+        return AsyncStream(Exchange(self, call, asyncio_runtime()))
+
+    def get_model_list(self) -> ModelList:
+        return run_blocking(self._model_list(self._blocking))
+
+    async def get_model_list_async(self) -> ModelList:
+        return await self._model_list(asyncio_runtime())
+
+    def check(self) -> None:
+        """Raise unless the provider answers and has the model."""
+        run_blocking(self._check(self._blocking))
+
+    async def check_async(self) -> None:
+        await self._check(asyncio_runtime())
+
+    def with_options(self, **options: Any) -> Self:
+        """This engine and its connections with other per-call options. Closing the result closes nothing."""
+        derived = object.__new__(type(self))
+        vars(derived).update(vars(self), options=self.options.changed(options), _parent=self._parent or self)
+        derived._configure()
+        return derived
+
+    def close(self) -> None:
+        """Release connections and resources. The next call opens new ones."""
+        if self._parent is None:
+            self._release()
+
+    async def close_async(self) -> None:
+        if self._parent is None:
+            await self._release_here()
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close_async()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(model={self.model!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._RUNTIME_STATE}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+        self._configure()
+
+    # The flows, and the points where HttpEngine departs from them
+
+    def _prepare(self, given: Any, shared: dict[str, Any], model: str | None, *, stream: bool) -> Call:
+        try:
+            request = intake.as_request(given)
+            merged = settings.resolve(settings.merge(self._defaults, shared, settings.settings_of(request.config)))
+            request = intake.normalised(request, self.roles, self._origin)
+            call = Call(request=request, settings=merged, model=model or self.model, stream=stream)
+            self._check_support(call)
+        except InferError as error:
+            error.provider = self.name
+            raise
+        return call
+
+    def _check_support(self, call: Call) -> None:
+        drop = self.options.on_unsupported == "drop"
+        if problems := support.undeclared(call, self.capabilities(call.model)):
+            support.refuse_or_drop(call, problems, drop=drop)
+        support.refuse_or_drop(call, self.unsupported(call), drop=drop)
+
+    async def _infer(
+        self,
+        runtime: Runtime,
+        requests: Any,
+        config: ConfigLike | None,
+        model: str | None,
+        metrics: Iterable[Metric] | None,
+        use_tqdm: bool | None,
+        concurrency: int | None,
+    ) -> Any:
+        requests, is_list = intake.one_or_many(requests)
+        shared = settings.settings_of(config)
+        watchers = many.checked_metrics(metrics)
+        if not is_list:
+            response = await Exchange(self, self._prepare(requests, shared, model, stream=False), runtime).run()
+            for metric in watchers:
+                metric.update(response)
+            return response
+
+        options = self.options if concurrency is None else self.options.changed({"concurrency": concurrency})
+        calls = many.prepare_all(requests, lambda request: self._prepare(request, shared, model, stream=False))
+        for call in calls:
+            if call.model is None:
+                await self._choose_model(call, runtime)
+        with many.reporting(len(calls), watchers, use_tqdm) as report:
+            workers = options.concurrency or many.DEFAULT_CONCURRENCY
+            return await many.run_all(runtime, calls, lambda call, on: Exchange(self, call, on).run(), workers, report)
+
+    async def _model_list(self, runtime: Runtime) -> ModelList:
+        limits = self.options.timeout or DEFAULT_TIMEOUT
+        until = time.monotonic() + (limits.total or NEVER)
+        try:
+            if is_async(self.list_models):
+                models = await call_on_loop(runtime, self.list_models, until)
+            else:
+                models = await call_blocking(runtime, lambda: list(self.list_models()), until)
+        except Exception as failure:
+            error = timed_out("total", limits) if time.monotonic() >= until else as_infer_error(failure)
+            error.provider = error.provider or self.name
+            raise error from error.__cause__
+        return ModelList(data=[Model(id=model) if isinstance(model, str) else model for model in models])
+
+    async def _check(self, runtime: Runtime) -> None:
+        models = await self._model_list(runtime)
+        if self.model is not None and not self.has_model(self.model, models):
+            raise NotFoundError(
+                f"there is no model {self.model!r}. Choose one of: {listed(models)}.", provider=self.name
+            )
+
+    async def _choose_model(self, call: Call, runtime: Runtime) -> None:
+        """Fill in `call.model`, for a provider that needs one."""
+
+    def _source(self, call: Call, runtime: Runtime) -> Source:
+        # Only a worker thread lets a time limit interrupt a plain generator; the default limits are not worth one.
+        if runtime.blocking and self.options.timeout is None and not is_async(self.generate):
+            return InlineSource(self.generate, call, self._resources)
+        return PumpedSource(self.generate, call, self._resources, runtime)
+
+    def _failed(self, error: InferError) -> None:
+        """Told of each call that ends in an error."""
+
+    def _release(self) -> None:
+        self._resources.close()
+        self._blocking.close()
+
+    async def _release_here(self) -> None:
+        await self._resources.close_here()
+
+
+@functools.cache
+def asyncio_runtime() -> Runtime:
+    from infermux.runtime.aio import AsyncioRuntime
+
+    return AsyncioRuntime()
+
+
+def listed(models: ModelList, most: int = 20) -> str:
+    names = models.ids
+    more = f", and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "(the list is empty)") + more

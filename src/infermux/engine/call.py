@@ -1,0 +1,64 @@
+"""What passes between the core and a provider."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from infermux.protocol import (
+    ChatCompletionStreamResponse,
+    ChatMessage,
+    InferRequest,
+    RequestConfig,
+    ToolDefinition,
+    UsageInfo,
+)
+from infermux.runtime.base import NEVER
+
+
+@dataclass(slots=True, kw_only=True)
+class Call:
+    """One attempt at one request, checked and in one form. A provider reads it and changes nothing."""
+
+    request: InferRequest
+    """Its messages are all `ChatMessage`s, and its tools all `ToolDefinition`s."""
+    settings: dict[str, Any]
+    """The fields of the merged config that are set. `stop` is a list."""
+    model: str | None
+    stream: bool
+    deadline: float = NEVER
+    """A reading of `time.monotonic`."""
+    resource: Any = None
+    """What the engine's `resource` gave."""
+    cancelled: bool = False
+    """Becomes true when the caller has gone. A generator is closed at its next `yield`; long work can look sooner."""
+    dropped: list[str] = field(default_factory=list)
+
+    @property
+    def config(self) -> RequestConfig:
+        """The engine's, the call's and the request's config, merged."""
+        return RequestConfig(**self.settings)
+
+    @property
+    def messages(self) -> list[ChatMessage]:
+        return self.request.messages  # type: ignore[return-value]
+
+    @property
+    def tools(self) -> list[ToolDefinition]:
+        return self.request.tools or []  # type: ignore[return-value]
+
+    @property
+    def time_left(self) -> float | None:
+        """Seconds until the overall time limit, if there is one."""
+        return None if self.deadline == NEVER else max(self.deadline - time.monotonic(), 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """Ends every choice that has no finish reason yet."""
+
+    reason: str = "stop"
+    usage: UsageInfo | None = None
+
+
+Output = str | ChatCompletionStreamResponse | Finish
+"""What a provider gives. A str is text of the first choice, and an empty one only shows that work goes on."""

@@ -1,0 +1,61 @@
+"""What a provider can do."""
+
+import enum
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Final
+
+from infermux.errors import ConfigError
+from infermux.protocol.record import unknown_name
+from infermux.protocol.request import SETTINGS
+
+REQUEST_PARTS: Final = ("tools", "tool_choice", "images", "audios", "videos", "chat_template_kwargs")
+_NAMES: Final = ("chat", "completions", *REQUEST_PARTS, *SETTINGS)
+
+
+class Support(enum.StrEnum):
+    YES = "yes"
+    NO = "no"
+    UNKNOWN = "unknown"
+
+    def __bool__(self) -> bool:
+        """Whether it would be sent."""
+        return self is not Support.NO
+
+
+class Capabilities(Mapping[str, Support]):
+    """The support for each feature and setting. Apart from `chat`, what is not declared is unsupported.
+
+    The names are `chat`, `completions` (a raw prompt), the parts of `InferRequest` from `images` to
+    `chat_template_kwargs`, and the fields of `RequestConfig`.
+    """
+
+    def __init__(self, *, yes: Iterable[str] = (), unknown: Iterable[str] = (), no: Iterable[str] = ()) -> None:
+        self._support = dict.fromkeys(_NAMES, Support.NO) | {"chat": Support.YES}
+        self._declare(yes, unknown, no)
+
+    def replace(self, *, yes: Iterable[str] = (), unknown: Iterable[str] = (), no: Iterable[str] = ()) -> "Capabilities":
+        """A copy with these changes."""
+        copy = Capabilities()
+        copy._support.update(self._support)
+        copy._declare(yes, unknown, no)
+        return copy
+
+    def _declare(self, yes: Iterable[str], unknown: Iterable[str], no: Iterable[str]) -> None:
+        for names, support in ((unknown, Support.UNKNOWN), (yes, Support.YES), (no, Support.NO)):
+            for name in [names] if isinstance(names, str) else names:
+                if name not in self._support:
+                    raise ConfigError(unknown_name("capability", name, _NAMES))
+                self._support[name] = support
+
+    def __getitem__(self, name: str) -> Support:
+        return self._support[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._support)
+
+    def __len__(self) -> int:
+        return len(self._support)
+
+    def __repr__(self) -> str:
+        yes, unknown = ([name for name in self if self[name] is kind] for kind in (Support.YES, Support.UNKNOWN))
+        return f"Capabilities(yes={yes}, unknown={unknown})"

@@ -1,0 +1,241 @@
+"""One call from start to end: its attempts, its time limits, and the verdict on its reply.
+
+The rules:
+- A reply is complete if every choice has a finish reason or the provider marked its end. Anything else is an error.
+- An attempt is retried only while none of its output has reached the caller. So that an empty first chunk does not
+  spoil that, chunks are held back until one has output.
+- Output that came before an error is delivered before it, so the outcome does not depend on how reads were split.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from infermux.engine.assembler import Assembler
+from infermux.engine.call import Call, Output
+from infermux.engine.options import Timeout
+from infermux.engine.retry import log, wait_to_retry
+from infermux.engine.source import Source
+from infermux.engine.support import check_reply
+from infermux.errors import IncompleteResponseError, InferError, InferTimeoutError, ProtocolError
+from infermux.protocol import ChatCompletionResponse, ChatCompletionStreamResponse, Timings
+from infermux.runtime.base import NEVER, Runtime
+
+if TYPE_CHECKING:
+    from infermux.engine.base import InferEngine
+
+DEFAULT_TIMEOUT = Timeout()
+_TAIL_WAIT = 2.0
+"""Seconds to wait for usage after the last finish reason."""
+_MOST_HELD = 256
+_FAILED_ENDINGS = frozenset({"abort", "error", "server_interrupted"})
+
+
+class Exchange:
+    def __init__(self, engine: InferEngine, call: Call, runtime: Runtime) -> None:
+        self.chunks: deque[ChatCompletionStreamResponse] = deque()
+        """Ready for the caller."""
+        self.response: ChatCompletionResponse | None = None
+        self._engine = engine
+        self._call = call
+        self._runtime = runtime
+        self._limits = engine.options.timeout or DEFAULT_TIMEOUT
+        self._choices = call.settings.get("n", 1)
+        self._source: Source | None = None
+        self.error: InferError | None = None
+        self._started = 0.0
+        self._attempts = 0
+        self._closed = False
+        self._delivered = False
+        self._reset()
+
+    def _reset(self) -> None:
+        engine = self._engine
+        tags = engine.options.reasoning_tags if self._call.request.prompt is None else None
+        self._assembler = Assembler(tags, engine._origin)
+        self._held: list[ChatCompletionStreamResponse] = []
+        self._times: list[float] = []
+        self._limit = "first_token"
+        self._allowance = self._limits.first_token or NEVER
+
+    async def run(self) -> ChatCompletionResponse:
+        """The whole of a call that is not streamed."""
+        await self.fill()
+        assert self.response is not None
+        return self.response
+
+    async def open(self) -> None:
+        """Send the request, and raise if it is refused."""
+        if not self._started:
+            await self._advance(only_open=True)
+        if self.error is not None and not self._delivered:
+            raise self.error
+
+    async def fill(self) -> bool:
+        """Wait until there are chunks. False at the end of the reply."""
+        if self.response is None and self.error is None and not self._closed:
+            await self._advance(only_open=False)
+        if self.error is not None and not self.chunks:
+            raise self.error
+        return bool(self.chunks)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._source is not None:
+            self._source.close()
+
+    async def _advance(self, *, only_open: bool) -> None:
+        try:
+            while self.response is None and not self.chunks:
+                try:
+                    if self._source is None:
+                        await self._attempt()
+                        if only_open:
+                            return
+                    await self._read()
+                except (InferError, TimeoutError) as failure:
+                    error = self._described(failure if isinstance(failure, InferError) else self._timed_out())
+                    if not await self._retry(error):
+                        self.error = error
+                        return
+        except BaseException:
+            self.error = self._described(IncompleteResponseError("the call was cancelled.", retryable=False))
+            self.close()
+            raise
+
+    async def _attempt(self) -> None:
+        now = time.monotonic()
+        if not self._started:
+            self._started = now
+            self._call.deadline = now + (self._limits.total or NEVER)
+        else:
+            self._call = dataclasses.replace(self._call, cancelled=False)
+            self._reset()
+        self._attempts += 1
+        if self._call.model is None:
+            await self._engine._choose_model(self._call, self._runtime)
+        self._source = self._engine._source(self._call, self._runtime)
+        now = time.monotonic()
+        await self._source.open(min(now + self._allowance, self._call.deadline))
+        self._allowance -= time.monotonic() - now
+
+    async def _read(self) -> None:
+        source = self._source
+        assert source is not None
+        began = time.monotonic()
+        until = min(began + self._allowance, self._call.deadline)
+        try:
+            if began >= until:
+                raise TimeoutError
+            outputs = await source.read(until)
+        except (TimeoutError, IncompleteResponseError):
+            if self._limit != "tail":
+                raise
+            outputs = None
+        now = time.monotonic()
+        self._allowance -= now - began
+        if outputs is not None:
+            self._take(source, outputs, now - self._started)
+        if outputs is None or source.ended:
+            await self._conclude(source)
+
+    def _take(self, source: Source, outputs: Iterable[Output], elapsed: float) -> None:
+        assembler, times, streamed = self._assembler, self._times, self._call.stream
+        count = len(times)
+        for output in outputs:
+            chunk = output if type(output) is ChatCompletionStreamResponse else assembler.as_chunk(output)
+            if assembler.add(chunk):
+                times.append(elapsed)
+            elif chunk is not output and not chunk.choices and chunk.usage is None:
+                continue
+            if self._delivered:
+                self.chunks.append(chunk)
+            elif streamed:
+                self._held.append(chunk)
+                if times or len(self._held) > _MOST_HELD:
+                    self._deliver_held()
+        finished = source.lingers and assembler.finished >= max(self._choices, assembler.started)
+        if finished and (self._limit != "tail" or len(times) > count):
+            self._limit, self._allowance = "tail", _TAIL_WAIT
+        elif len(times) > count:
+            self._limit, self._allowance = "idle", self._limits.idle or NEVER
+
+    def _deliver_held(self) -> None:
+        self._delivered = True
+        self.chunks.extend(self._held)
+        self._held.clear()
+
+    async def _conclude(self, source: Source) -> None:
+        assembler = self._assembler
+        if not assembler.started and source.ended:
+            raise IncompleteResponseError("the reply ended without any choice in it. Look in the server's log.")
+        if not source.ended and assembler.finished < max(self._choices, assembler.started):
+            raise IncompleteResponseError("the reply stopped before its end. Send the request again.")
+        if last := assembler.flush(complete=True):
+            self._held.append(last)
+        response = self.so_far()
+        for choice in response.choices:
+            if choice.finish_reason in _FAILED_ENDINGS:
+                raise IncompleteResponseError(
+                    f"the server gave up on the reply (finish reason {choice.finish_reason!r}). Look in its log."
+                )
+            calls = choice.message.tool_calls
+            if calls and any(call.type == "function" and not call.function.name for call in calls):
+                raise ProtocolError("the reply has a tool call with no name. Check the server's tool parser.")
+        if self._call.stream:
+            self._deliver_held()
+        check_reply(self._call, response)
+        self.response = response
+        await source.release()
+
+    def so_far(self) -> ChatCompletionResponse:
+        call, response = self._call, self._assembler.response()
+        response.provider = self._engine.name
+        response.model = response.model or call.model
+        response.dropped = call.dropped
+        response.custom_id, response.metadata = call.request.id, call.request.metadata
+        latency = time.monotonic() - self._started if self._started else 0.0
+        timings = response.timings = Timings(latency=latency, attempts=self._attempts)
+        if call.stream and (times := self._times):
+            timings.chunk_times, timings.time_to_first_token = list(times), times[0]
+            timings.inter_token_latency = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else None
+        if self._source is not None:
+            self._source.describe(response)
+        return response
+
+    def _timed_out(self) -> InferTimeoutError:
+        limit = "total" if time.monotonic() >= self._call.deadline else self._limit
+        return timed_out(limit, self._limits)
+
+    def _described(self, error: InferError) -> InferError:
+        error.provider = error.provider or self._engine.name
+        if self._assembler.started:
+            last = self._assembler.flush(complete=False)
+            if last is not None and self._delivered:
+                self.chunks.append(last)
+            error.partial = self.so_far()
+        if self._source is not None:
+            self._source.describe(error)
+        return error
+
+    async def _retry(self, error: InferError) -> bool:
+        source, self._source = self._source, None
+        if source is not None:
+            source.close()
+        # With no source, the failure was in finding the model, which has had retries of its own.
+        again = source is not None and not self._delivered and not self._closed
+        if again and await wait_to_retry(self._runtime, error, self._attempts, self._engine.options, self._call.deadline):
+            return not self._closed
+        self._engine._failed(error)
+        log.info("the call failed after %d attempts: %s", self._attempts, error)
+        return False
+
+
+def timed_out(limit: str, limits: Timeout) -> InferTimeoutError:
+    what = {"total": "the call did not end", "first_token": "no output came", "idle": "no further output came"}[limit]
+    option = "timeout" if limit == "total" else f"Timeout({limit}=)"
+    return InferTimeoutError(f"{what} within {getattr(limits, limit):g} s. To wait longer, raise {option}.", limit=limit)

@@ -1,0 +1,147 @@
+"""The many ways to write a request, checked and brought into one form. The caller's objects are never changed."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from infermux.errors import BadRequestError
+from infermux.protocol import ChatMessage, FunctionDefinition, InferRequest, ToolCall, ToolDefinition, jsontext
+from infermux.protocol.record import unknown_name
+
+Conversation = Sequence[ChatMessage | Mapping[str, Any]]
+RequestLike = str | InferRequest | Conversation | Mapping[str, Any]
+
+_REQUEST_FIELDS = frozenset(field.name for field in dataclasses.fields(InferRequest))
+_MESSAGE_FIELDS = frozenset(field.name for field in dataclasses.fields(ChatMessage))
+
+
+def one_or_many(requests: Any) -> tuple[Any, bool]:
+    """The input with any iterator read, and whether it is a list of requests."""
+    if isinstance(requests, str | bytes | InferRequest | Mapping) or not isinstance(requests, Iterable):
+        return requests, False
+    items = list(requests)
+    return items, not any(map(_is_message, items))
+
+
+def _is_message(item: object) -> bool:
+    if isinstance(item, Mapping):
+        return "messages" not in item and "prompt" not in item
+    return isinstance(item, ChatMessage)
+
+
+def as_request(request: Any) -> InferRequest:
+    if isinstance(request, InferRequest):
+        return request
+    if isinstance(request, str):
+        return InferRequest([ChatMessage(role="user", content=request)])
+    if isinstance(request, list | tuple):
+        return InferRequest(request)
+    if _is_message(request) and (isinstance(request, ChatMessage) or "role" in request):
+        return InferRequest([request])
+    if not isinstance(request, Mapping):
+        raise BadRequestError(f"a request is a str, an InferRequest or a list of messages, not {_kind(request)}.")
+    for name in request:
+        if name not in _REQUEST_FIELDS:
+            raise BadRequestError(f"{unknown_name('request field', name, _REQUEST_FIELDS)} Settings go under 'config'.")
+    return InferRequest(**request)
+
+
+def normalised(request: InferRequest, roles: Collection[str], origin: str) -> InferRequest:
+    """A checked copy, without the data that another provider issued."""
+    messages = request.messages
+    if not isinstance(messages, list | tuple) and messages is not None:
+        raise BadRequestError(f"messages must be a list, not {_kind(messages)}. For a raw text, use prompt=.")
+    if request.prompt is not None:
+        _check_prompt(request)
+    elif not messages:
+        raise BadRequestError("the request is empty. Give it messages or a prompt.")
+    if request.tools is not None and not isinstance(request.tools, list | tuple):
+        raise BadRequestError(f"tools must be a list, not {_kind(request.tools)}.")
+    return InferRequest(
+        [_message(message, position, roles, origin) for position, message in enumerate(messages or ())],
+        prompt=request.prompt,
+        images=request.images or None,
+        audios=request.audios or None,
+        videos=request.videos or None,
+        tools=[_tool(tool, position) for position, tool in enumerate(request.tools)] if request.tools else None,
+        tool_choice=request.tool_choice,
+        chat_template_kwargs=request.chat_template_kwargs or None,
+        id=request.id,
+        metadata=request.metadata,
+    )
+
+
+def _check_prompt(request: InferRequest) -> None:
+    if not isinstance(request.prompt, str):
+        raise BadRequestError(f"prompt must be text, not {_kind(request.prompt)}. Make one request for each prompt.")
+    for name in ("messages", "tools", "tool_choice", "chat_template_kwargs"):
+        if getattr(request, name):
+            raise BadRequestError(f"a request with a raw prompt cannot have {name}. Give one or the other.")
+
+
+def _message(given: Any, position: int, roles: Collection[str], origin: str) -> ChatMessage:
+    if isinstance(given, ChatMessage):
+        message = given
+    elif type(given) is dict and len(given) == 2 and "role" in given and "content" in given:
+        message = ChatMessage(role=given["role"], content=given["content"])
+    else:
+        message = _message_from_mapping(given, position)
+    if not isinstance(message.role, str) or message.role not in roles:
+        raise BadRequestError(f"messages[{position}].role: {unknown_name('role', message.role, roles)}")
+    if not isinstance(message.content, str):
+        _check_content(message, position)
+    if message.tool_calls and not all(isinstance(call, ToolCall) for call in message.tool_calls):
+        message = _message_from_mapping(message.to_dict(), position)
+    if message.origin is None or message.origin == origin:
+        return message
+    calls = message.tool_calls and [dataclasses.replace(call, extra={}) for call in message.tool_calls]
+    return dataclasses.replace(message, reasoning_content=None, tool_calls=calls, origin=None, extra={})
+
+
+def _message_from_mapping(given: Any, position: int) -> ChatMessage:
+    if not isinstance(given, Mapping):
+        raise BadRequestError(
+            f"messages[{position}] must be a dict or a ChatMessage, not {_kind(given)}. "
+            "A list holds either the messages of one conversation or several requests."
+        )
+    strays = [name for name in given if name not in _MESSAGE_FIELDS]
+    lacking = "role" not in given or ("content" not in given and "tool_calls" not in given and "origin" not in given)
+    if strays and lacking:
+        raise BadRequestError(f"messages[{position}]: {unknown_name('field', strays[0], _MESSAGE_FIELDS)}")
+    if isinstance(given.get("tool_calls"), list):
+        given = {**given, "tool_calls": [_with_text_arguments(call) for call in given["tool_calls"]]}
+    try:
+        return ChatMessage.from_dict(given)
+    except ValueError as error:
+        raise BadRequestError(f"messages[{position}]: {error}") from None
+
+
+def _with_text_arguments(call: Any) -> Any:
+    """Chat templates, and so many data sets, write a call's arguments as an object."""
+    function = call.get("function") if isinstance(call, Mapping) else None
+    if not isinstance(function, Mapping) or not isinstance(function.get("arguments"), dict):
+        return call
+    return {**call, "function": {**function, "arguments": jsontext.dumps(function["arguments"]).decode()}}
+
+
+def _check_content(message: ChatMessage, position: int) -> None:
+    content = message.content
+    if content is None and message.role == "assistant":
+        return
+    if not isinstance(content, list) or not all(isinstance(part, Mapping) for part in content):
+        raise BadRequestError(f"messages[{position}].content must be text or a list of parts, not {_kind(content)}.")
+
+
+def _tool(given: Any, position: int) -> ToolDefinition:
+    if isinstance(given, FunctionDefinition):
+        return ToolDefinition(function=given)
+    if isinstance(given, Mapping) and given.get("type", "function") == "function" and "function" not in given:
+        given = {"function": {name: value for name, value in given.items() if name != "type"}}
+    try:
+        return given if isinstance(given, ToolDefinition) else ToolDefinition.from_dict(given)
+    except ValueError as error:
+        raise BadRequestError(f"tools[{position}]: {error}") from None
+
+
+def _kind(value: object) -> str:
+    return "None" if value is None else type(value).__name__

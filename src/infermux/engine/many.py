@@ -1,0 +1,130 @@
+"""A list of calls at once."""
+
+import contextlib
+import functools
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
+
+from infermux.engine.call import Call
+from infermux.engine.metrics import Metric
+from infermux.errors import BulkError, ConfigError, IncompleteResponseError, InferError
+from infermux.protocol import ChatCompletionResponse
+from infermux.runtime.base import Runtime
+from infermux.runtime.channel import Channel
+
+DEFAULT_CONCURRENCY = 32
+
+
+def prepare_all(requests: Iterable[Any], prepare: Callable[[Any], Call]) -> list[Call]:
+    calls: list[Call] = []
+    try:
+        for request in requests:
+            calls.append(prepare(request))
+    except InferError as error:
+        error.message = f"request {len(calls)} of the list: {error.message} Nothing was sent."
+        raise
+    return calls
+
+
+def checked_metrics(metrics: Iterable[Metric] | Metric | None) -> list[Metric]:
+    if metrics is None:
+        return []
+    given = list(metrics) if isinstance(metrics, Iterable) else [metrics]
+    if any(isinstance(metric, type) or not hasattr(metric, "update") for metric in given):
+        raise ConfigError("metrics must be a list of Metric objects, such as [InferStats()].")
+    return given
+
+
+async def run_all(
+    runtime: Runtime,
+    calls: Sequence[Call],
+    run: Callable[[Call, Runtime], Awaitable[ChatCompletionResponse]],
+    concurrency: int,
+    on_result: Callable[[ChatCompletionResponse | InferError], None],
+) -> list[ChatCompletionResponse]:
+    """The responses in input order. `on_result` runs in the caller's thread. Raises BulkError."""
+    waiting = deque(enumerate(calls))
+    outcomes: Channel[tuple[int, Any]] = Channel()
+
+    async def work(worker_runtime: Runtime) -> None:
+        while waiting:
+            index, call = waiting.popleft()
+            try:
+                outcomes.put((index, await run(call, worker_runtime)))
+            except Exception as error:
+                outcomes.put((index, error))
+            except BaseException:
+                outcomes.close()
+                raise
+
+    results: list[Any] = [None] * len(calls)
+    remaining = len(calls)
+    cancels = []
+    try:
+        for _ in range(min(concurrency, len(calls))):
+            cancels.append(runtime.start(work))
+        while remaining and (batch := await outcomes.take(runtime)):
+            for index, result in batch:
+                if isinstance(result, Exception) and not isinstance(result, InferError):
+                    raise result
+                results[index] = result
+                remaining -= 1
+                on_result(result)
+    finally:
+        if remaining:
+            for cancel in cancels:
+                cancel()
+    stopped = IncompleteResponseError("the engine was closed during the call.")
+    return _all_or_error([result or stopped for result in results])
+
+
+def _all_or_error(results: list[ChatCompletionResponse | InferError]) -> list[ChatCompletionResponse]:
+    errors = [(index, result) for index, result in enumerate(results) if isinstance(result, InferError)]
+    if not errors:
+        return cast(list[ChatCompletionResponse], results)
+    index, first = errors[0]
+    raise BulkError(
+        f"{len(errors)} of {len(results)} requests failed; .results has every response and error. "
+        f"The first, at position {index}, is {type(first).__name__}: {first.message}",
+        results=results,
+        provider=first.provider,
+        retryable=all(error.retryable for _, error in errors),
+    )
+
+
+@contextlib.contextmanager
+def reporting(
+    total: int, metrics: Sequence[Metric], use_tqdm: bool | None
+) -> Iterator[Callable[[ChatCompletionResponse | InferError], None]]:
+    """Updates the metrics and a bar on stderr. Unless asked for or against, the bar shows only on a terminal."""
+    with contextlib.ExitStack() as exits:
+        bar = None
+        if use_tqdm or (use_tqdm is None and total > 1):
+            bar = exits.enter_context(progress_bar(total, always=bool(use_tqdm)))
+
+        def report(result: ChatCompletionResponse | InferError) -> None:
+            if isinstance(result, ChatCompletionResponse):
+                for metric in metrics:
+                    metric.update(result)
+            if bar is not None:
+                bar.update()
+
+        yield report
+
+
+def progress_bar(total: int | None, *, always: bool) -> Any:
+    # tqdm's own test for a terminal would hide the bar in a notebook.
+    hidden = not always and "ipykernel" not in sys.modules and not (sys.stderr and sys.stderr.isatty())
+    return contextlib.nullcontext() if hidden else _bar_class()(total=total, unit="request", miniters=1)
+
+
+@functools.cache
+def _bar_class() -> Any:
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # or tqdm leaves a thread behind
+
+    return Bar

@@ -1,0 +1,122 @@
+"""The options that every engine takes."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self, get_type_hints
+
+import attrs
+
+from infermux.engine.hints import describe, matches
+from infermux.engine.settings import as_config, merge, settings_of
+from infermux.errors import ConfigError
+from infermux.protocol.record import unknown_name
+from infermux.protocol.request import SETTINGS, RequestConfig
+
+
+def _seconds(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+    if value is not None and not (matches(value, float) and value > 0):
+        raise ConfigError(f"the {field.name} time limit must be a number of seconds above 0, or None; got {value!r}.")
+
+
+def at_least(minimum: float) -> Any:
+    def validate(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+        if value is not None and not value >= minimum:
+            raise ConfigError(f"the option {field.name} must be {minimum} or more, not {value}.")
+
+    return validate
+
+
+@attrs.frozen
+class Timeout:
+    """Time limits in seconds; None is no limit. The defaults suit a model that thinks in silence for ten minutes."""
+
+    connect: float | None = attrs.field(default=10, validator=_seconds)
+    """For each attempt to connect."""
+    first_token: float | None = attrs.field(default=1200, validator=_seconds)
+    """From sending until the first output, or until the whole reply if it is not streamed. Pings are not output."""
+    idle: float | None = attrs.field(default=900, validator=_seconds)
+    """For more output, counted only while the caller waits for it."""
+    total: float | None = attrs.field(default=None, validator=_seconds)
+    """For the whole call, over all attempts."""
+
+
+def _as_timeout(value: Any) -> Timeout | None:
+    if value is None or isinstance(value, Timeout):
+        return value
+    if not isinstance(value, Mapping):
+        return Timeout(first_token=None, idle=None, total=value)
+    for name in value:
+        if name not in attrs.fields_dict(Timeout):
+            raise ConfigError(unknown_name("time limit", name, attrs.fields_dict(Timeout)))
+    return Timeout(**value)
+
+
+def _as_config(value: Any) -> RequestConfig | None:
+    return None if value is None else RequestConfig(**settings_of(as_config(value)))
+
+
+def _as_tags(value: Any) -> Any:
+    if isinstance(value, list | tuple) and not all(isinstance(tag, str) and tag.strip() == tag != "" for tag in value):
+        raise ConfigError("reasoning_tags must be two tags with no space around them, like ('<think>', '</think>').")
+    # TOML has no null, so false and an empty list also switch the tags off.
+    return (tuple(value) if isinstance(value, list) else value) or None
+
+
+@attrs.frozen(kw_only=True)
+class Options:
+    """A provider adds its own in a subclass, also made with `attrs.frozen(kw_only=True)`."""
+
+    per_call: ClassVar[frozenset[str]] = frozenset(
+        {"model", "config", "timeout", "max_retries", "max_retry_wait", "on_unsupported", "reasoning_tags"}
+        | {"concurrency"}
+    )
+    """The options that `with_options` may change, since no connection or resource depends on them."""
+
+    model: str | None = None
+    config: RequestConfig | None = attrs.field(default=None, converter=_as_config)
+    timeout: Timeout | None = attrs.field(default=None, converter=_as_timeout)
+    max_retries: int = attrs.field(default=2, validator=at_least(0))
+    max_retry_wait: float = attrs.field(default=120, validator=at_least(0))
+    """A server that asks for a longer wait than this gets no retry."""
+    concurrency: int | None = attrs.field(default=None, validator=at_least(1))
+    on_unsupported: Literal["raise", "drop"] = "raise"
+    reasoning_tags: tuple[str, str] | None = attrs.field(default=("<think>", "</think>"), converter=_as_tags)
+
+    @classmethod
+    def load(cls, values: Mapping[str, Any]) -> Self:
+        """Build from names and values. None asks for the default, where it has no meaning of its own."""
+        hints, fields = option_types(cls), attrs.fields_dict(cls)
+        given = {}
+        for name, value in values.items():
+            if name not in hints:
+                raise ConfigError(_unknown_option(name, hints))
+            if value is None and not matches(None, hints[name]):
+                continue
+            converter: Any = fields[name].converter
+            # The value is left out of the message, since it could be a key.
+            if not matches(converter(value) if callable(converter) else value, hints[name]):
+                raise ConfigError(f"the option {name} must be {describe(hints[name])}, not this {type(value).__name__}.")
+            given[name] = value
+        return cls(**given)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with some per-call options replaced. A `config` is merged into the present one."""
+        for name in changes:
+            if name in option_types(type(self)) and name not in self.per_call:
+                raise ConfigError(f"with_options cannot change {name}. Make another engine for that.")
+        values = {**attrs.asdict(self, recurse=False), **changes}
+        if changes.get("config") is not None:
+            values["config"] = RequestConfig(**merge(settings_of(self.config), settings_of(changes["config"])))
+        return self.load(values)
+
+
+@functools.lru_cache(maxsize=64)
+def option_types(cls: type) -> dict[str, Any]:
+    hints = get_type_hints(cls)
+    return {field.name: hints.get(field.name, Any) for field in attrs.fields(cls)}
+
+
+def _unknown_option(name: str, known: Mapping[str, Any]) -> str:
+    if name in SETTINGS:
+        return f"{name} is a setting and not an option. Pass config=RequestConfig({name}=...)."
+    return unknown_name("option", name, known)

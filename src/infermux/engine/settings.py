@@ -1,0 +1,99 @@
+"""Merging and checking the fields of `RequestConfig`."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any, get_args, get_type_hints
+
+from infermux.engine.hints import describe, matches
+from infermux.errors import ConfigError
+from infermux.protocol.record import unknown_name
+from infermux.protocol.request import OMIT, SETTINGS, RequestConfig
+
+ConfigLike = RequestConfig | Mapping[str, Any]
+
+_HINTS = get_type_hints(RequestConfig)
+_SCALARS = {name: get_args(hint)[0] for name, hint in _HINTS.items() if get_args(hint)[:1] in ((int,), (float,))}
+_read_all = operator.attrgetter(*SETTINGS)
+# Only what no provider accepts; each server knows its own upper limits.
+_RANGES = {
+    "max_tokens": (0, math.inf),
+    "n": (1, math.inf),
+    "num_beams": (1, math.inf),
+    "temperature": (0, math.inf),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "top_logprobs": (0, math.inf),
+    "repair_attempts": (0, math.inf),
+}
+
+
+def as_config(config: ConfigLike) -> RequestConfig:
+    if isinstance(config, RequestConfig):
+        return config
+    if not isinstance(config, Mapping):
+        raise ConfigError(f"config must be a RequestConfig or a dict, not {type(config).__name__}.")
+    settings = {name: value for name, value in config.items() if name != "omit"}
+    settings |= dict.fromkeys(config.get("omit", ()), OMIT)
+    for name in settings:
+        if name not in _HINTS:
+            raise ConfigError(f"{unknown_name('setting', name, SETTINGS)} A server's own fields go in extra_body.")
+    return RequestConfig(**settings)
+
+
+def settings_of(config: ConfigLike | None) -> dict[str, Any]:
+    """The fields that are set, checked."""
+    if config is None:
+        return {}
+    pairs = zip(SETTINGS, _read_all(as_config(config)), strict=True)
+    return {name: _checked(name, value) for name, value in pairs if value is not None}
+
+
+def merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win, field by field; within `extra_body`, key by key. `OMIT` stays until `resolve`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        below, above = merged.get("extra_body"), layer.get("extra_body")
+        merged.update(layer)
+        if isinstance(below, Mapping) and isinstance(above, Mapping):
+            merged["extra_body"] = merge_bodies(below, above)
+    return merged
+
+
+def resolve(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings in the one form that providers see."""
+    resolved = {name: value for name, value in settings.items() if value is not OMIT}
+    if isinstance(resolved.get("stop"), str):
+        resolved["stop"] = [resolved["stop"]]
+    if resolved.get("top_logprobs") is not None and not resolved.setdefault("logprobs", True):
+        del resolved["top_logprobs"]
+    return resolved
+
+
+def merge_bodies(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects merge at every depth, and anything else replaces."""
+    merged = dict(below)
+    for key, value in above.items():
+        inner = merged.get(key)
+        merged[key] = merge_bodies(inner, value) if isinstance(inner, Mapping) and isinstance(value, Mapping) else value
+    return merged
+
+
+def _checked(name: str, value: Any) -> Any:
+    if value is OMIT:
+        return value
+    scalar = _SCALARS.get(name)
+    if type(value) is not scalar and not matches(value, _HINTS[name]):
+        raise ConfigError(f"the setting {name} must be {describe(_HINTS[name])}, not {_shown(value)}.")
+    if scalar is None:
+        # A copy, so that no provider can change the caller's object.
+        return list(value) if isinstance(value, list | tuple) else dict(value) if isinstance(value, dict) else value
+    low, high = _RANGES.get(name, (-math.inf, math.inf))
+    if not (low <= value <= high) or value in (math.inf, -math.inf):
+        allowed = f"from {low} to {high}" if high < math.inf else f"{low} or more" if low > -math.inf else "finite"
+        raise ConfigError(f"the setting {name} must be {allowed}, not {value}.")
+    return value if type(value) is int else scalar(value)
+
+
+def _shown(value: object) -> str:
+    return repr(value)[:60] if isinstance(value, str | int | float | list | tuple) else type(value).__name__
