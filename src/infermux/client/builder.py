@@ -1,0 +1,123 @@
+"""An operation, the options and the key, made into the bytes of one attempt."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from infermux.client.address import Address
+from infermux.client.codec import Operation
+from infermux.client.options import HttpOptions, header_value
+from infermux.client.secrets import secrets_in_headers
+from infermux.engine.settings import merge_bodies
+from infermux.errors import BadRequestError, ConfigError, InferError
+from infermux.protocol import jsontext
+from infermux.runtime.base import Runtime
+from infermux.runtime.channel import call_blocking, call_on_loop
+from infermux.transport.base import HttpRequest
+from infermux.transport.inflate import ACCEPTED
+
+if TYPE_CHECKING:
+    from infermux.client.engine import HttpEngine
+
+_VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+
+
+class RequestBuilder:
+    """Holds what is the same for all of an engine's requests."""
+
+    def __init__(self, options: HttpOptions, address: Address, provider_headers: Mapping[str, str]) -> None:
+        self._options = options
+        self._address = address
+        headers: dict[str, str | None] = {"user-agent": "infermux"}
+        headers |= {name.lower(): header_value(value, f"the header {name}") for name, value in provider_headers.items()}
+        if address.credentials is not None:
+            headers["authorization"] = "Basic " + base64.b64encode(":".join(address.credentials).encode()).decode()
+        headers |= options.headers or {}
+        self._removed = [name for name, value in headers.items() if value is None]
+        self._headers = {name: value for name, value in headers.items() if value is not None}
+        self._secrets = secrets_in_headers(self._headers)
+        if address.credentials is not None:
+            self._secrets.append(address.credentials[1] or address.credentials[0])
+        # Credentials given some other way stand in for the provider's key.
+        self._has_credentials = bool(self._secrets) or "authorization" in self._removed
+
+    async def build(
+        self, engine: HttpEngine, operation: Operation, runtime: Runtime, until: float, *, stream: bool
+    ) -> tuple[HttpRequest, list[str]]:
+        """The request, and the secrets in it."""
+        options = self._options
+        own = options.endpoints.get(operation.endpoint, {}) if options.endpoints else {}
+        query = {**operation.query, **(options.extra_query or {}), **own.get("extra_query", {})}
+        # A compressor on the way would hold a stream's chunks back.
+        headers = {"accept": "*/*" if stream else "application/json", "accept-encoding": "identity" if stream else ACCEPTED}
+        request = HttpRequest("GET", self._address.url(operation.path, query), headers)
+        if operation.body is not None:
+            request.method, request.body = "POST", self._encoded(operation.body)
+            headers["content-type"] = "application/json"
+        headers.update(self._headers)
+
+        key = options.api_key
+        key = await _ask_for_key(key, runtime, until) if callable(key) else self._stored_key(engine, key)
+        known = len(headers)
+        engine.authorize(request, key)
+        secrets = [*self._secrets, key or ""]
+        if len(request.headers) > known:
+            secrets += secrets_in_headers(dict(list(request.headers.items())[known:]))
+        for name in self._removed:
+            request.headers.pop(name, None)
+        return request, secrets
+
+    def with_extras(self, operation: Operation, from_config: Mapping[str, Any] | None) -> Operation:
+        """Apply `extra_body`, from the most general to the most particular, and then `remove_from_body`."""
+        options, body = self._options, operation.body
+        if body is not None:
+            own = options.endpoints.get(operation.endpoint, {}).get("extra_body") if options.endpoints else None
+            for extra in (options.extra_body, own, from_config):
+                body = merge_bodies(body, extra) if extra else body
+            if options.remove_from_body:
+                body = {name: value for name, value in body.items() if name not in options.remove_from_body}
+            operation.body = body
+        return operation
+
+    @staticmethod
+    def _encoded(body: dict[str, Any]) -> bytes:
+        try:
+            return jsontext.dumps(body)
+        except (TypeError, ValueError) as error:
+            raise BadRequestError(f"the request cannot be written as JSON: {error}. Use plain data.") from None
+
+    def _stored_key(self, engine: HttpEngine, given: str | None) -> str | None:
+        variable = self._options.api_key_env or engine.default_api_key_env
+        if given is not None:
+            key, required = header_value(given, "the API key"), engine.requires_key
+        else:
+            key = header_value(os.environ.get(variable, ""), "the API key") if variable else ""
+            required = engine.requires_key or self._options.api_key_env is not None
+        if key or not required or (self._has_credentials and self._options.api_key_env is None):
+            return key or None
+        if given is not None:
+            raise ConfigError("api_key is empty, and this provider needs a key. Pass one.")
+        if variable is None or not _VARIABLE.fullmatch(variable):
+            # It may be the key itself, given under the wrong option.
+            raise ConfigError("there is no API key. Pass api_key=, or in api_key_env the name of a variable that is set.")
+        raise ConfigError(f"there is no API key. Set the environment variable {variable}, or pass api_key=.")
+
+
+async def _ask_for_key(ask: Any, runtime: Runtime, until: float) -> str:
+    try:
+        answer = ask() if inspect.iscoroutinefunction(ask) else await call_blocking(runtime, ask, until)
+        if inspect.isawaitable(answer):
+            pending = answer
+            answer = await call_on_loop(runtime, lambda: pending, until)
+    except (InferError, TimeoutError):
+        raise
+    except Exception as error:
+        raise ConfigError(f"the api_key function raised {type(error).__name__}. Mend it, or pass a key.") from error
+    if not isinstance(answer, str) or not answer.strip():
+        raise ConfigError("the api_key function gave no key. It must return text that is not empty.")
+    return header_value(answer, "the API key")

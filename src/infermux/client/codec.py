@@ -1,0 +1,58 @@
+"""A wire protocol, with no I/O: a call in and a body out; JSON in and output out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from infermux.client import refusals
+from infermux.engine.call import Call, Output
+from infermux.errors import InferError
+from infermux.protocol import Model
+
+Decoder = Callable[[Any, str], Iterable[Output]]
+"""Takes one JSON document, which it may change, and its SSE event's name or ""."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Operation:
+    """An HTTP request before the engine's address, key and options are applied."""
+
+    endpoint: str
+    """The name under which the `endpoints` option finds it."""
+    path: str
+    """From the base URL, or with a leading slash from the server's root. Percent-encoded."""
+    body: dict[str, Any] | None = None
+    """Sent as JSON in a POST. With no body it is a GET."""
+    query: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Codec(ABC):
+    """A TypeError, ValueError, KeyError, IndexError or AttributeError in decoding becomes a `ProtocolError`."""
+
+    framing: ClassVar[Literal["sse", "ndjson"]] = "sse"
+    terminator: ClassVar[bytes | None] = None
+    """The data of the event that ends a stream, if there is one. Otherwise a finish reason must."""
+    endpoints: ClassVar[frozenset[str]] = frozenset({"chat", "completions", "models"})
+
+    @abstractmethod
+    def encode(self, call: Call) -> Operation:
+        """The core adds `extra_body` afterwards."""
+
+    @abstractmethod
+    def decoder(self, call: Call) -> Decoder:
+        """A function for one reply. It gets each event of a stream, or a whole reply as one document."""
+
+    def list_models(self, cursor: str | None) -> Operation:
+        return Operation(endpoint="models", path="models")
+
+    @abstractmethod
+    def decode_models(self, payload: Any) -> tuple[list[Model], str | None]:
+        """One page of models, and the cursor of the next page if there is one."""
+
+    def error(self, status: int, payload: Any, headers: Mapping[str, str]) -> InferError:
+        """The error for a refusal, or for a failure reported inside a 200. `payload` is JSON, or else text.
+
+        The core shortens its message, masks keys, and adds the status, the URL and the remedy.
+        """
+        return refusals.classify(status, payload, headers)

@@ -1,0 +1,119 @@
+"""The OpenAI-compatible protocol."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from infermux.client import openai_reply
+from infermux.client.codec import Codec, Decoder, Operation
+from infermux.client.openai_reply import REASONING_FIELD
+from infermux.engine.call import Call, Output
+from infermux.protocol import ChatMessage, ChoiceLogprobs, Model
+
+_NOT_BY_NAME = ("extra_body", "repair_attempts", "suppress_tokens")
+_BANNED = -100
+
+
+class OpenAICodec(Codec):
+    """Each setting is sent under its own name, unless `rename` gives another.
+
+    `finish_reasons` maps a server's own to the usual ones. `stream_usage` asks for usage with `stream_options`.
+    A dialect that differs by more overrides `body`, `message`, `decoder` or `logprobs`.
+    """
+
+    terminator = b"[DONE]"
+
+    def __init__(
+        self,
+        *,
+        rename: Mapping[str, str] | None = None,
+        finish_reasons: Mapping[str, str] | None = None,
+        stream_usage: bool = True,
+    ) -> None:
+        self._rename = dict(rename or {})
+        self._finish_reasons = dict(finish_reasons or {})
+        self._stream_usage = stream_usage
+
+    def encode(self, call: Call) -> Operation:
+        if call.request.prompt is None:
+            return Operation(endpoint="chat", path="chat/completions", body=self.body(call))
+        return Operation(endpoint="completions", path="completions", body=self.body(call))
+
+    def body(self, call: Call) -> dict[str, Any]:
+        request = call.request
+        body: dict[str, Any] = {"model": call.model}
+        if request.prompt is None:
+            body["messages"] = [self.message(message) for message in call.messages]
+            if request.tools:
+                body["tools"] = [tool.to_dict() for tool in call.tools]
+            if request.tool_choice is not None:
+                body["tool_choice"] = request.tool_choice
+            if request.chat_template_kwargs:
+                body["chat_template_kwargs"] = request.chat_template_kwargs
+        else:
+            body["prompt"] = request.prompt
+        for name, value in _wire_settings(call).items():
+            body[self._rename.get(name, name)] = value
+        if call.stream:
+            body["stream"] = True
+            if self._stream_usage:
+                body["stream_options"] = {"include_usage": True}
+        return body
+
+    def message(self, message: ChatMessage) -> dict[str, Any]:
+        wire: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.name is not None:
+            wire["name"] = message.name
+        if message.refusal is not None:
+            wire["refusal"] = message.refusal
+        if message.tool_call_id is not None:
+            wire["tool_call_id"] = message.tool_call_id
+        if message.tool_calls:
+            wire["tool_calls"] = [call.to_dict() for call in message.tool_calls]
+            for call in wire["tool_calls"]:
+                if call["type"] != "function" and not call["function"]["name"]:
+                    del call["function"]
+        if message.extra:
+            wire.update({key: value for key, value in message.extra.items() if value not in (None, [], {})})
+        # Reasoning that was cut from tags came under no key, and chat templates leave it out too.
+        key = wire.pop(REASONING_FIELD, None if message.origin else "reasoning_content")
+        if message.reasoning_content and key:
+            wire[key] = message.reasoning_content
+        return wire
+
+    def decoder(self, call: Call) -> Decoder:
+        return self._decode
+
+    def _decode(self, payload: Any, event: str) -> Iterable[Output]:
+        if event and event != "message" and not (type(payload) is dict and {"choices", "usage"} & payload.keys()):
+            return []
+        if payload is None:
+            return []
+        chunk = openai_reply.read_chunk(payload, self.logprobs)
+        for choice in chunk.choices:
+            if choice.extra and choice.extra.get("error"):
+                raise self.error(200, choice.extra, {})
+            if choice.finish_reason is not None:
+                choice.finish_reason = self._finish_reasons.get(choice.finish_reason, choice.finish_reason)
+        return [chunk]
+
+    def logprobs(self, logprobs: Any) -> ChoiceLogprobs | None:
+        """A choice's `logprobs` field, which is not null."""
+        return openai_reply.read_logprobs(logprobs)
+
+    def decode_models(self, payload: Any) -> tuple[list[Model], str | None]:
+        return openai_reply.read_models(payload), None
+
+
+def _wire_settings(call: Call) -> dict[str, Any]:
+    given = call.settings
+    settings = {name: value for name, value in given.items() if name not in _NOT_BY_NAME and value != []}
+    if given.get("suppress_tokens") or "logit_bias" in settings:
+        biases = {**given.get("logit_bias", {}), **dict.fromkeys(given.get("suppress_tokens", ()), _BANNED)}
+        settings["logit_bias"] = {str(token): bias for token, bias in biases.items()}
+    if call.request.prompt is None:
+        if settings.get("continue_final_message"):
+            settings["add_generation_prompt"] = False
+    elif settings.pop("logprobs", False):
+        # Here it is a count, and llama.cpp takes 0 to mean no logprobs at all.
+        settings["logprobs"] = settings.pop("top_logprobs", 0) or 1
+    return settings
