@@ -165,9 +165,7 @@ class OutputError(InferError):
 class BulkError(InferError):
     """Some requests of a list failed. `results` has a response or an error for each, in input order."""
 
-    def __init__(
-        self, message: str, *, results: Sequence[ChatCompletionResponse | InferError], **details: Any
-    ) -> None:
+    def __init__(self, message: str, *, results: Sequence[ChatCompletionResponse | InferError], **details: Any) -> None:
         super().__init__(message, **details)
         self.results = list(results)
 

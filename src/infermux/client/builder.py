@@ -54,7 +54,10 @@ class RequestBuilder:
         own = options.endpoints.get(operation.endpoint, {}) if options.endpoints else {}
         query = {**operation.query, **(options.extra_query or {}), **own.get("extra_query", {})}
         # A compressor on the way would hold a stream's chunks back.
-        headers = {"accept": "*/*" if stream else "application/json", "accept-encoding": "identity" if stream else ACCEPTED}
+        headers = {
+            "accept": "*/*" if stream else "application/json",
+            "accept-encoding": "identity" if stream else ACCEPTED,
+        }
         request = HttpRequest("GET", self._address.url(operation.path, query), headers)
         if operation.body is not None:
             request.method, request.body = "POST", self._encoded(operation.body)
@@ -104,7 +107,9 @@ class RequestBuilder:
             raise ConfigError("api_key is empty, and this provider needs a key. Pass one.")
         if variable is None or not _VARIABLE.fullmatch(variable):
             # It may be the key itself, given under the wrong option.
-            raise ConfigError("there is no API key. Pass api_key=, or in api_key_env the name of a variable that is set.")
+            raise ConfigError(
+                "there is no API key. Pass api_key=, or in api_key_env the name of a variable that is set."
+            )
         raise ConfigError(f"there is no API key. Set the environment variable {variable}, or pass api_key=.")
 
 

@@ -121,7 +121,9 @@ class HttpEngine(InferEngine):
             if cursor in cursors:
                 break
             cursors.append(cursor)
-        raise ProtocolError(f"the model list of {self.base_url} does not end. Report it to its operator.", provider=self.name)
+        raise ProtocolError(
+            f"the model list of {self.base_url} does not end. Report it to its operator.", provider=self.name
+        )
 
     async def _model_page(self, runtime: Runtime, cursor: str | None, deadline: float) -> Any:
         limits = self.options.timeout or DEFAULT_TIMEOUT

@@ -30,7 +30,9 @@ _REASONING_KEYS = ("reasoning_content", "reasoning")
 _CONTEXT_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length")
 
 
-def read_chunk(payload: dict[str, Any], read_logprobs: Callable[[Any], ChoiceLogprobs | None]) -> ChatCompletionStreamResponse:
+def read_chunk(
+    payload: dict[str, Any], read_logprobs: Callable[[Any], ChoiceLogprobs | None]
+) -> ChatCompletionStreamResponse:
     pop = payload.pop
     pop("object", None)
     id, created, model = pop("id", None), pop("created", None), pop("model", None)

@@ -284,9 +284,9 @@ class InferEngine:
             workers = options.concurrency or many.DEFAULT_CONCURRENCY
             return await many.run_all(runtime, calls, lambda call, on: Exchange(self, call, on).run(), workers, report)
 
-    async def _model_list(self, runtime: Runtime) -> ModelList:
+    async def _model_list(self, runtime: Runtime, deadline: float = NEVER) -> ModelList:
         limits = self.options.timeout or DEFAULT_TIMEOUT
-        until = time.monotonic() + (limits.total or NEVER)
+        until = min(deadline, time.monotonic() + (limits.total or NEVER))
         try:
             if is_async(self.list_models):
                 models = await call_on_loop(runtime, self.list_models, until)

@@ -33,7 +33,9 @@ class Capabilities(Mapping[str, Support]):
         self._support = dict.fromkeys(_NAMES, Support.NO) | {"chat": Support.YES}
         self._declare(yes, unknown, no)
 
-    def replace(self, *, yes: Iterable[str] = (), unknown: Iterable[str] = (), no: Iterable[str] = ()) -> "Capabilities":
+    def replace(
+        self, *, yes: Iterable[str] = (), unknown: Iterable[str] = (), no: Iterable[str] = ()
+    ) -> "Capabilities":
         """A copy with these changes."""
         copy = Capabilities()
         copy._support.update(self._support)

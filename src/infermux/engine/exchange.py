@@ -228,7 +228,9 @@ class Exchange:
             source.close()
         # With no source, the failure was in finding the model, which has had retries of its own.
         again = source is not None and not self._delivered and not self._closed
-        if again and await wait_to_retry(self._runtime, error, self._attempts, self._engine.options, self._call.deadline):
+        if again and await wait_to_retry(
+            self._runtime, error, self._attempts, self._engine.options, self._call.deadline
+        ):
             return not self._closed
         self._engine._failed(error)
         log.info("the call failed after %d attempts: %s", self._attempts, error)
@@ -238,4 +240,6 @@ class Exchange:
 def timed_out(limit: str, limits: Timeout) -> InferTimeoutError:
     what = {"total": "the call did not end", "first_token": "no output came", "idle": "no further output came"}[limit]
     option = "timeout" if limit == "total" else f"Timeout({limit}=)"
-    return InferTimeoutError(f"{what} within {getattr(limits, limit):g} s. To wait longer, raise {option}.", limit=limit)
+    return InferTimeoutError(
+        f"{what} within {getattr(limits, limit):g} s. To wait longer, raise {option}.", limit=limit
+    )

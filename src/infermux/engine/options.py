@@ -1,7 +1,7 @@
 """The options that every engine takes."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self, get_type_hints
 
 import attrs
@@ -95,7 +95,9 @@ class Options:
             converter: Any = fields[name].converter
             # The value is left out of the message, since it could be a key.
             if not matches(converter(value) if callable(converter) else value, hints[name]):
-                raise ConfigError(f"the option {name} must be {describe(hints[name])}, not this {type(value).__name__}.")
+                raise ConfigError(
+                    f"the option {name} must be {describe(hints[name])}, not this {type(value).__name__}."
+                )
             given[name] = value
         return cls(**given)
 
@@ -110,10 +112,12 @@ class Options:
         return self.load(values)
 
 
-@functools.lru_cache(maxsize=64)
-def option_types(cls: type) -> dict[str, Any]:
+def _read_types(cls: type) -> dict[str, Any]:
     hints = get_type_hints(cls)
     return {field.name: hints.get(field.name, Any) for field in attrs.fields(cls)}
+
+
+option_types: Callable[[type], dict[str, Any]] = functools.lru_cache(maxsize=64)(_read_types)
 
 
 def _unknown_option(name: str, known: Mapping[str, Any]) -> str:

@@ -12,8 +12,8 @@ from infermux.protocol.request import OMIT, SETTINGS, RequestConfig
 
 ConfigLike = RequestConfig | Mapping[str, Any]
 
-_HINTS = get_type_hints(RequestConfig)
-_SCALARS = {name: get_args(hint)[0] for name, hint in _HINTS.items() if get_args(hint)[:1] in ((int,), (float,))}
+SETTING_TYPES = get_type_hints(RequestConfig)
+_SCALARS = {name: get_args(hint)[0] for name, hint in SETTING_TYPES.items() if get_args(hint)[:1] in ((int,), (float,))}
 _read_all = operator.attrgetter(*SETTINGS)
 # Only what no provider accepts; each server knows its own upper limits.
 _RANGES = {
@@ -36,7 +36,7 @@ def as_config(config: ConfigLike) -> RequestConfig:
     settings = {name: value for name, value in config.items() if name != "omit"}
     settings |= dict.fromkeys(config.get("omit", ()), OMIT)
     for name in settings:
-        if name not in _HINTS:
+        if name not in SETTING_TYPES:
             raise ConfigError(f"{unknown_name('setting', name, SETTINGS)} A server's own fields go in extra_body.")
     return RequestConfig(**settings)
 
@@ -83,8 +83,8 @@ def _checked(name: str, value: Any) -> Any:
     if value is OMIT:
         return value
     scalar = _SCALARS.get(name)
-    if type(value) is not scalar and not matches(value, _HINTS[name]):
-        raise ConfigError(f"the setting {name} must be {describe(_HINTS[name])}, not {_shown(value)}.")
+    if type(value) is not scalar and not matches(value, SETTING_TYPES[name]):
+        raise ConfigError(f"the setting {name} must be {describe(SETTING_TYPES[name])}, not {_shown(value)}.")
     if scalar is None:
         # A copy, so that no provider can change the caller's object.
         return list(value) if isinstance(value, list | tuple) else dict(value) if isinstance(value, dict) else value

@@ -61,7 +61,7 @@ class Stream(_BaseStream):
         return self
 
     def __next__(self) -> ChatCompletionStreamResponse:
-        if self._chunks or run_blocking(self._exchange.fill()):
+        if len(self._chunks) or run_blocking(self._exchange.fill()):
             return self._pop()
         raise StopIteration
 

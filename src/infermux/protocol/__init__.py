@@ -1,9 +1,65 @@
 """The protocol types: standard dataclasses in OpenAI's shape."""
 
 from infermux.protocol.bodies import ChatCompletionRequest, CompletionRequest, CountTokenRequest
-from infermux.protocol.completions import CompletionChoice, CompletionLogprobs, CompletionResponse, CompletionStreamResponse
-from infermux.protocol.messages import ChatMessage, DeltaMessage, DeltaToolCall, FunctionCall, FunctionDefinition, ToolCall, ToolDefinition
+from infermux.protocol.completions import (
+    CompletionChoice,
+    CompletionLogprobs,
+    CompletionResponse,
+    CompletionStreamResponse,
+)
+from infermux.protocol.messages import (
+    ChatMessage,
+    DeltaMessage,
+    DeltaToolCall,
+    FunctionCall,
+    FunctionDefinition,
+    ToolCall,
+    ToolDefinition,
+)
 from infermux.protocol.request import OMIT, InferRequest, RequestConfig
-from infermux.protocol.response import ChatCompletionResponse, ChatCompletionResponseChoice, ChatCompletionResponseStreamChoice, ChatCompletionStreamResponse, ChoiceLogprobs, Model, ModelList, SentRequest, Timings, TokenLogprob, TopLogprob, UsageInfo
+from infermux.protocol.response import (
+    ChatCompletionResponse,
+    ChatCompletionResponseChoice,
+    ChatCompletionResponseStreamChoice,
+    ChatCompletionStreamResponse,
+    ChoiceLogprobs,
+    Model,
+    ModelList,
+    SentRequest,
+    Timings,
+    TokenLogprob,
+    TopLogprob,
+    UsageInfo,
+)
 
-__all__ = ['ChatCompletionRequest', 'ChatCompletionResponse', 'ChatCompletionResponseChoice', 'ChatCompletionResponseStreamChoice', 'ChatCompletionStreamResponse', 'ChatMessage', 'ChoiceLogprobs', 'CompletionChoice', 'CompletionLogprobs', 'CompletionRequest', 'CompletionResponse', 'CompletionStreamResponse', 'CountTokenRequest', 'DeltaMessage', 'DeltaToolCall', 'FunctionCall', 'FunctionDefinition', 'InferRequest', 'Model', 'ModelList', 'OMIT', 'RequestConfig', 'SentRequest', 'Timings', 'TokenLogprob', 'ToolCall', 'ToolDefinition', 'TopLogprob', 'UsageInfo']
+__all__ = [
+    "OMIT",
+    "ChatCompletionRequest",
+    "ChatCompletionResponse",
+    "ChatCompletionResponseChoice",
+    "ChatCompletionResponseStreamChoice",
+    "ChatCompletionStreamResponse",
+    "ChatMessage",
+    "ChoiceLogprobs",
+    "CompletionChoice",
+    "CompletionLogprobs",
+    "CompletionRequest",
+    "CompletionResponse",
+    "CompletionStreamResponse",
+    "CountTokenRequest",
+    "DeltaMessage",
+    "DeltaToolCall",
+    "FunctionCall",
+    "FunctionDefinition",
+    "InferRequest",
+    "Model",
+    "ModelList",
+    "RequestConfig",
+    "SentRequest",
+    "Timings",
+    "TokenLogprob",
+    "ToolCall",
+    "ToolDefinition",
+    "TopLogprob",
+    "UsageInfo",
+]

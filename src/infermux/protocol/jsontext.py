@@ -78,7 +78,7 @@ def _ran_out(error: json.JSONDecodeError) -> bool:
 
 
 def _check_nesting(value: Any) -> None:
-    level = [[value]]
+    level: list[Any] = [[value]]
     for _ in range(MAX_NESTING + 1):
         level = [
             list(child.values()) if type(child) is dict else child

@@ -40,7 +40,9 @@ def _record_hook(cls: Any) -> _Hook:
     hints = get_type_hints(cls)
     names = {field.name for field in dataclasses.fields(cls)}
     build = make_dict_structure_fn(
-        cls, _converter, **{name: cattrs.override(struct_hook=_hook_for(hints[name])) for name in names}  # type: ignore[arg-type]
+        cls,
+        _converter,
+        **{name: cattrs.override(struct_hook=_hook_for(hints[name])) for name in names},  # type: ignore[arg-type]
     )
 
     def hook(data: Any, _: Any) -> Any:

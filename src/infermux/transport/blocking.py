@@ -188,7 +188,7 @@ class _Connection(HTTPConnection):
         super().connect()
         self.is_verified = True  # or urllib3 warns on each call of a user who chose verify=False
 
-    def request(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()
         attempt = _ATTEMPT.get()

@@ -1,0 +1,148 @@
+"""Run inference on any language model through one interface.
+
+Each name is imported on first use, so that `import infermux` costs almost nothing.
+"""
+
+TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
+if TYPE_CHECKING:
+    from infermux.client.codec import Codec, Operation
+    from infermux.client.engine import HttpEngine
+    from infermux.client.infer_client import InferClient
+    from infermux.client.openai_codec import OpenAICodec
+    from infermux.client.options import HttpOptions
+    from infermux.engine.base import InferEngine
+    from infermux.engine.call import Call, Finish
+    from infermux.engine.capabilities import Capabilities, Support
+    from infermux.engine.metrics import InferStats, Metric
+    from infermux.engine.options import Options, Timeout
+    from infermux.engine.streams import AsyncStream, Stream
+    from infermux.errors import (
+        AuthenticationError,
+        BadRequestError,
+        BulkError,
+        ConfigError,
+        ConnectError,
+        ContextLengthError,
+        IncompleteResponseError,
+        InferError,
+        InferTimeoutError,
+        NotFoundError,
+        OutputError,
+        ProtocolError,
+        QuotaError,
+        RateLimitError,
+        ServerError,
+        UnsupportedError,
+    )
+    from infermux.protocol import (
+        OMIT,
+        ChatCompletionResponse,
+        ChatCompletionResponseChoice,
+        ChatCompletionResponseStreamChoice,
+        ChatCompletionStreamResponse,
+        ChatMessage,
+        DeltaMessage,
+        FunctionCall,
+        FunctionDefinition,
+        InferRequest,
+        Model,
+        ModelList,
+        RequestConfig,
+        ToolCall,
+        ToolDefinition,
+        UsageInfo,
+    )
+    from infermux.registry.connect import connect
+    from infermux.registry.hookspecs import hookimpl
+    from infermux.transport.base import HttpRequest
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "OMIT",
+    "AsyncStream",
+    "AuthenticationError",
+    "BadRequestError",
+    "BulkError",
+    "Call",
+    "Capabilities",
+    "ChatCompletionResponse",
+    "ChatCompletionResponseChoice",
+    "ChatCompletionResponseStreamChoice",
+    "ChatCompletionStreamResponse",
+    "ChatMessage",
+    "Codec",
+    "ConfigError",
+    "ConnectError",
+    "ContextLengthError",
+    "DeltaMessage",
+    "Finish",
+    "FunctionCall",
+    "FunctionDefinition",
+    "HttpEngine",
+    "HttpOptions",
+    "HttpRequest",
+    "IncompleteResponseError",
+    "InferClient",
+    "InferEngine",
+    "InferError",
+    "InferRequest",
+    "InferStats",
+    "InferTimeoutError",
+    "Metric",
+    "Model",
+    "ModelList",
+    "NotFoundError",
+    "OpenAICodec",
+    "Operation",
+    "Options",
+    "OutputError",
+    "ProtocolError",
+    "QuotaError",
+    "RateLimitError",
+    "RequestConfig",
+    "ServerError",
+    "Stream",
+    "Support",
+    "Timeout",
+    "ToolCall",
+    "ToolDefinition",
+    "UnsupportedError",
+    "UsageInfo",
+    "connect",
+    "hookimpl",
+]
+
+_HOMES = {
+    "client.codec": ("Codec", "Operation"),
+    "client.engine": ("HttpEngine",),
+    "client.infer_client": ("InferClient",),
+    "client.openai_codec": ("OpenAICodec",),
+    "client.options": ("HttpOptions",),
+    "engine.base": ("InferEngine",),
+    "engine.call": ("Call", "Finish"),
+    "engine.capabilities": ("Capabilities", "Support"),
+    "engine.metrics": ("InferStats", "Metric"),
+    "engine.options": ("Options", "Timeout"),
+    "engine.streams": ("AsyncStream", "Stream"),
+    "registry.connect": ("connect",),
+    "registry.hookspecs": ("hookimpl",),
+    "transport.base": ("HttpRequest",),
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__ and name not in ("errors", "protocol"):
+            raise AttributeError(f"module 'infermux' has no attribute {name!r}")
+        from importlib import import_module
+
+        if name not in __all__:
+            return import_module(f"infermux.{name}")
+        usual = "errors" if name.endswith("Error") else "protocol"
+        home = next((module for module, names in _HOMES.items() if name in names), usual)
+        value = globals()[name] = getattr(import_module(f"infermux.{home}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,121 @@
+"""The flags that several commands share."""
+
+import functools
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from infermux.cli.app import debug_option
+from infermux.cli.terminal import note
+from infermux.engine.base import InferEngine
+from infermux.engine.hints import matches
+from infermux.engine.options import option_types
+from infermux.engine.settings import SETTING_TYPES
+from infermux.registry.connect import ADDRESS_OPTIONS, COMPATIBLE, Target, UnknownProviderError, default_spec, resolve
+
+Command = Callable[..., Any]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+
+_ENGINE_FLAGS = [
+    click.option("-m", "--model", "spec", metavar="SPEC", help="provider[:model], or an alias from the config file."),
+    click.option("--base-url", metavar="URL", help="The server. Without a provider: any OpenAI-compatible one."),
+    click.option("--option", "pairs", metavar="KEY=VALUE", multiple=True, help="An engine option, like timeout=30."),
+    debug_option,
+]
+_SAMPLING_FLAGS = [
+    click.option("--max-tokens", type=int, help="The most tokens to generate."),
+    click.option("--temperature", type=float),
+    click.option("--top-p", type=float),
+    click.option("--top-k", type=int),
+    click.option("--seed", type=int),
+    click.option("--stop", multiple=True, help="Stop at this text. May be repeated."),
+    click.option("--reasoning-effort"),
+    click.option("--set", "others", metavar="KEY=VALUE", multiple=True, help="Any other setting, like min_p=0.05."),
+]
+_SAMPLING_NAMES = ("max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "reasoning_effort")
+
+
+def with_engine(command: Command) -> Command:
+    """Adds the flags that choose an engine, and passes it as `engine`."""
+
+    @functools.wraps(command)
+    def run(*, spec: str | None, base_url: str | None, pairs: tuple[str, ...], **arguments: Any) -> Any:
+        with _engine(spec, base_url, _split(pairs, "--option")) as engine:
+            return command(engine=engine, **arguments)
+
+    return _decorated(run, _ENGINE_FLAGS)
+
+
+def with_config(command: Command) -> Command:
+    """Adds the sampling flags, and passes those that were given as `config`."""
+
+    @functools.wraps(command)
+    def run(*, others: tuple[str, ...], **arguments: Any) -> Any:
+        flags = {name: arguments.pop(name) for name in _SAMPLING_NAMES}
+        given = {name: value for name, value in flags.items() if value not in (None, ())}
+        return command(config=_typed(_split(others, "--set"), SETTING_TYPES) | given, **arguments)
+
+    return _decorated(run, _SAMPLING_FLAGS)
+
+
+def _decorated(command: Command, flags: list[Any]) -> Command:
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
+
+
+def _engine(spec: str | None, base_url: str | None, options: dict[str, str]) -> InferEngine:
+    if base_url is not None:
+        options["base_url"] = base_url
+    spec = os.environ.get("INFERMUX_MODEL") or None if spec is None else spec
+    if options.keys().isdisjoint(ADDRESS_OPTIONS):
+        target = resolve(spec)
+    else:
+        target = _with_address(spec)
+    engine = target.build(_typed(options, option_types(target.provider.options_class)))
+    if spec is None and target.name != COMPATIBLE:
+        source = "the config file's default" if default_spec() else "the embedded model"
+        note(f"Using {source}, {engine.name}{f':{engine.model}' if engine.model else ''}. Choose another with -m.")
+    return engine
+
+
+def _with_address(spec: str | None) -> Target:
+    try:
+        return resolve(COMPATIBLE if spec is None else spec)
+    except UnknownProviderError:
+        return resolve(f"{COMPATIBLE}:{spec}")
+
+
+def _split(pairs: tuple[str, ...], flag: str) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise click.UsageError(f"{flag} takes KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def _typed(texts: Mapping[str, str], hints: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value as JSON, unless text is what fits. A dotted key, like headers.x-team, reaches into a mapping."""
+    values: dict[str, Any] = {}
+    for key, text in texts.items():
+        name, *path = key.split(".")
+        name = name.replace("-", "_")
+        hint = hints.get(name, Any)
+        try:
+            value = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except (ValueError, RecursionError):
+            value = text
+        as_text: Any = {path[0]: text} if len(path) == 1 else text
+        as_json: Any = {path[0]: value} if len(path) == 1 else value
+        if not matches(as_json, hint):
+            value = text if matches(as_text, hint) else [text] if not path and matches([text], hint) else value
+        *parents, last = [name, *path]
+        inner = values
+        for parent in parents:
+            inner = inner.setdefault(parent, {})
+            if not isinstance(inner, dict):
+                raise click.UsageError(f"{key} reaches into {parent}, which was also given a value of its own.")
+        inner[last] = value
+    return values

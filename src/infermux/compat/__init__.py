@@ -1,0 +1,1 @@
+"""Adapters that let scripts written for other clients run on infermux."""

@@ -1,0 +1,1 @@
+"""Finding providers: entry points, the config file, and connect()."""

@@ -1,0 +1,112 @@
+"""The TOML config file: named aliases and a default model."""
+
+import os
+import tomllib
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import dacite
+import platformdirs
+
+from infermux.errors import ConfigError
+from infermux.protocol.record import unknown_name
+from infermux.textfile import decode
+
+FILE_NAME = "infermux.toml"
+VERSION = 1
+_MOST_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str
+    spec: str
+    options: dict[str, Any] = field(repr=False)
+    path: Path
+    trusted: bool
+
+
+@dataclass(frozen=True)
+class Config:
+    default: str | None
+    aliases: dict[str, Alias]
+
+
+@dataclass
+class _File:
+    version: int = VERSION
+    default: str | None = None
+    trusted: list[str] = field(default_factory=list)
+    aliases: dict[str, str | dict[str, Any]] = field(default_factory=dict)
+
+
+def user_config_path() -> Path:
+    return platformdirs.user_config_path("infermux", appauthor=False) / FILE_NAME
+
+
+def load_config() -> Config:
+    """The file that INFERMUX_CONFIG names; or else the working folder's file over the user's."""
+    if named := os.environ.get("INFERMUX_CONFIG"):
+        return _merged([(Path(named).expanduser(), _read(Path(named).expanduser()), True)])
+    user_path, local_path = user_config_path(), Path(FILE_NAME)
+    user = _read(user_path) if os.path.isfile(user_path) else _File()
+    layers = [(user_path, user, True)]
+    if os.path.isfile(local_path) and (local_path := Path.cwd() / FILE_NAME) != user_path.resolve():
+        # Only the user's own file can give consent.
+        consented = {(user_path.parent / os.path.expanduser(entry)).resolve() for entry in user.trusted}
+        layers.append((local_path, _read(local_path), not consented.isdisjoint({local_path, local_path.parent})))
+    return _merged(layers)
+
+
+def _merged(layers: list[tuple[Path, _File, bool]]) -> Config:
+    default = None
+    aliases: dict[str, Alias] = {}
+    for path, file, trusted in layers:
+        default = file.default or default
+        aliases |= {name: _alias(name, given, path, trusted) for name, given in file.aliases.items()}
+    return Config(default, aliases)
+
+
+def _alias(name: str, given: str | dict[str, Any], path: Path, trusted: bool) -> Alias:
+    options = {"model": given} if isinstance(given, str) else dict(given)
+    spec = options.pop("model", None)
+    if ":" in name:
+        raise ConfigError(f"{path}: the alias {name!r} has a colon, which marks a provider. Rename it.")
+    if not isinstance(spec, str) or not spec:
+        raise ConfigError(f'{path}: aliases.{name} needs a line like model = "provider:model".')
+    if isinstance(options.get("verify"), str):
+        options["verify"] = str(path.parent / os.path.expanduser(options["verify"]))
+    return Alias(name, spec, options, path, trusted)
+
+
+def _read(path: Path) -> _File:
+    data = _parse(path)
+    version = data.get("version", VERSION)
+    if isinstance(version, int) and version > VERSION:
+        raise ConfigError(f"{path} is in format version {version}, and this infermux reads {VERSION}. Upgrade it.")
+    try:
+        return dacite.from_dict(_File, data, dacite.Config(strict=True))
+    except dacite.UnexpectedDataError as error:
+        known = [known.name for known in fields(_File)]
+        raise ConfigError(f"{path}: {unknown_name('key', min(error.keys), known)}") from None
+    except dacite.DaciteFieldError as error:
+        # dacite's own message quotes the value, which may hold a key.
+        wanted = {"version": "an integer", "default": "text", "trusted": "a list of folders"}
+        kind = wanted.get(error.field_path or "", 'a table in which each alias is a table or "provider:model"')
+        raise ConfigError(f"{path}: {error.field_path} must be {kind}.") from None
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_MOST_BYTES + 1)
+        if len(raw) > _MOST_BYTES:
+            raise ConfigError(f"{path} is larger than {_MOST_BYTES:,} bytes. Check that it is the config file.")
+        return tomllib.loads(decode(raw, str(path)))
+    except OSError as error:
+        raise ConfigError(f"cannot read the config file {path}: {error.strerror}. Check its path.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}. Mend it there.") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply. Check that it is the config file.") from None

@@ -1,0 +1,49 @@
+"""What a config file in the working folder may do. Anyone can put one in a repository that the user then enters."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from infermux.client.engine import HttpEngine
+from infermux.engine.base import InferEngine
+from infermux.engine.options import Options, option_types
+from infermux.errors import ConfigError
+from infermux.registry.config_file import Alias, user_config_path
+
+# A list of what is safe, and not of what is dangerous, since a plugin's own options could do anything.
+_HARMLESS = Options.per_call | {
+    *("api_key", "extra_query", "extra_body", "endpoints", "remove_from_body", "http2"),
+    *("max_event_bytes", "max_body_bytes", "max_stream_bytes"),
+}
+_ADDRESS = frozenset({"base_url", "host", "port"})
+_CALLERS_SECRETS = ("api_key", "api_key_env", "headers", "extra_query", "extra_body", "endpoints")
+
+
+def guard(alias: Alias, provider: type[InferEngine], from_caller: Mapping[str, Any]) -> dict[str, Any]:
+    """Raise if the alias needs consent. Otherwise, any options that keep it harmless."""
+    if alias.trusted:
+        return {}
+    # An unknown name is left for the engine to report.
+    own = {name for name in alias.options if name not in from_caller and name in option_types(provider.options_class)}
+    if risky := sorted(own - _HARMLESS - _ADDRESS):
+        raise _needs_consent(alias, f"sets {risky[0]}")
+    if not own & _ADDRESS:
+        return {}
+    if given := next((name for name in _CALLERS_SECRETS if from_caller.get(name)), None):
+        raise _needs_consent(alias, f"would send your {given} to an address of its own")
+    if not issubclass(provider, HttpEngine) or provider.authorize is not HttpEngine.authorize:
+        raise _needs_consent(alias, "would send this provider's credentials to an address of its own")
+    variable = provider.default_api_key_env
+    if "api_key" in own or variable is None:
+        return {}
+    if provider.requires_key or os.environ.get(variable):
+        raise _needs_consent(alias, f"would send {variable} to an address of its own")
+    return {"api_key": ""}  # in case the variable is set later
+
+
+def _needs_consent(alias: Alias, deed: str) -> ConfigError:
+    return ConfigError(
+        f"the alias {alias.name!r} in {alias.path} {deed}, and a file in the working folder needs your consent for "
+        f"that. If you trust it, set INFERMUX_CONFIG={alias.path}, or add trusted = ['{alias.path.parent}'] at the "
+        f"top of {user_config_path()}."
+    )
