@@ -72,10 +72,7 @@ def _engine(spec: str | None, base_url: str | None, options: dict[str, str]) -> 
     if base_url is not None:
         options["base_url"] = base_url
     spec = os.environ.get("INFERMUX_MODEL") or None if spec is None else spec
-    if options.keys().isdisjoint(ADDRESS_OPTIONS):
-        target = resolve(spec)
-    else:
-        target = _with_address(spec)
+    target = resolve(spec) if options.keys().isdisjoint(ADDRESS_OPTIONS) else _with_address(spec)
     engine = target.build(_typed(options, option_types(target.provider.options_class)))
     if spec is None and target.name != COMPATIBLE:
         source = "the config file's default" if default_spec() else "the embedded model"

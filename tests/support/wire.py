@@ -1,0 +1,41 @@
+"""Short names for the events of an OpenAI-style stream, and for waiting."""
+
+import json
+import time
+
+DONE = b"data: [DONE]\n\n"
+
+
+def event(payload):
+    return b"data: " + json.dumps(payload, ensure_ascii=False).encode() + b"\n\n"
+
+
+def delta(fields, index=0, **choice):
+    return event({"choices": [{"index": index, "delta": fields, **choice}]})
+
+
+def text(content, index=0):
+    return delta({"content": content}, index)
+
+
+def tool_piece(**piece):
+    return delta({"tool_calls": [piece]})
+
+
+def finish(reason="stop", index=0):
+    return delta({}, index, finish_reason=reason)
+
+
+END = finish() + DONE
+
+
+def whole(message, reason="stop", **top):
+    """The body of a reply that is not streamed."""
+    return {"choices": [{"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason}], **top}
+
+
+def eventually(condition, seconds=5):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return condition()
