@@ -12,10 +12,25 @@ class Bridge(Transport):
         self._runtime = runtime
 
     async def send(self, request: HttpRequest, until: float, connect_limit: float) -> Reply:
+        opened: list[Reply] = []
+        gone = False
+
+        async def open_reply() -> Reply:
+            opened.append(await self._transport.send(request, until, connect_limit))
+            if gone:
+                opened[0].close()
+            return opened[0]
+
         try:
-            reply = await call_on_loop(self._runtime, lambda: self._transport.send(request, until, connect_limit))
+            reply = await call_on_loop(self._runtime, open_reply)
         except ConnectionAbortedError:
             raise failures.cut_off() from None
+        except BaseException:
+            # Ctrl-C may come just as the reply does, too late to cancel the sending. Whoever is last closes it.
+            gone = True
+            for reply in opened:
+                reply.close()
+            raise
         return _BridgedReply(reply, self._runtime)
 
     def close(self) -> None:
