@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 
 class _Caller:
@@ -25,6 +26,9 @@ class SyncCaller(_Caller):
 
     def stream(self, engine, *args, **kwargs):
         return engine.stream(*args, **kwargs)
+
+    def wait(self, seconds):
+        time.sleep(seconds)
 
     def close(self):
         pass
@@ -62,6 +66,10 @@ class AsyncCaller(_Caller):
             yield _Stepped(self, stream)
         finally:
             self.run(stream.__aexit__(None, None, None))
+
+    def wait(self, seconds):
+        """With the loop running."""
+        self.run(asyncio.sleep(seconds))
 
     def close(self):
         self._runner.close()

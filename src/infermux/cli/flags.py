@@ -72,9 +72,10 @@ def _engine(spec: str | None, base_url: str | None, options: dict[str, str]) -> 
     if base_url is not None:
         options["base_url"] = base_url
     spec = os.environ.get("INFERMUX_MODEL") or None if spec is None else spec
-    target = resolve(spec) if options.keys().isdisjoint(ADDRESS_OPTIONS) else _with_address(spec)
+    has_address = not options.keys().isdisjoint(ADDRESS_OPTIONS)
+    target = _with_address(spec) if has_address else resolve(spec)
     engine = target.build(_typed(options, option_types(target.provider.options_class)))
-    if spec is None and target.name != COMPATIBLE:
+    if spec is None and not has_address:
         source = "the config file's default" if default_spec() else "the embedded model"
         note(f"Using {source}, {engine.name}{f':{engine.model}' if engine.model else ''}. Choose another with -m.")
     return engine

@@ -90,7 +90,7 @@ class Attempt:
             raise ProtocolError(f"{self._url} answered HTTP {reply.status} with nowhere to go. Check the base URL.")
         url = target.url(target.path or "/", {})
         at_home = target.origin == split_origin(request.url)[0]
-        if not self._engine.options.follow_redirects or not (at_home or self._mask.thoroughly(url) == url):
+        if not self._engine.options.follow_redirects or not (at_home or self._mask(url) == url):
             raise ProtocolError(
                 f"{self._url} redirects to {shown}. Use that address as the base URL"
                 + ("." if self._engine.options.follow_redirects else ", or pass follow_redirects=True.")
@@ -146,12 +146,12 @@ class Attempt:
 
     def snippet(self, text: str) -> str:
         # Masked before it is cut, or half of a key could be left.
-        text = _UNPRINTABLE.sub(" ", self._mask.thoroughly(text[: ERROR_BODY_BYTES * 2])).strip()
+        text = _UNPRINTABLE.sub(" ", self._mask(text[: ERROR_BODY_BYTES * 2])).strip()
         return jsontext.mend(text if len(text) <= SNIPPET_LENGTH else f"{text[:SNIPPET_LENGTH]}…")
 
     def trace(self, data: bytes) -> None:
         if self.debug:
-            log.debug("< %s", self._mask.thoroughly(data.decode(errors="replace")))
+            log.debug("< %s", self._mask(data.decode(errors="replace")))
 
     def too_long(self, option: str) -> ProtocolError:
         limit = getattr(self._engine.options, option)
@@ -196,7 +196,7 @@ class Attempt:
                 outcome.request_id = self._headers[name]
                 break
         if isinstance(outcome, InferError):
-            outcome.message = self._mask.thoroughly(outcome.message)
+            outcome.message = self._mask(outcome.message)
             outcome.args = (outcome.message,)
             outcome.request_id = outcome.request_id and self.snippet(outcome.request_id)
             if outcome.status is None and self.reply is not None:

@@ -150,8 +150,8 @@ class HttpEngine(InferEngine):
                 raise error
 
     def _release(self) -> None:
-        self._connections.close()
         super()._release()
+        self._connections.close()
 
     async def _release_here(self) -> None:
         await self._connections.close_here()

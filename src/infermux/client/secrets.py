@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 
 MASK = "***"
 _SECRET_NAME = re.compile(r"auth|key|token|secret|passw|cookie|signature|credential|^sig$|^code$", re.IGNORECASE)
+_ESCAPED = re.compile(r"[^\w.~-]")
 _SHORT = 8
 """A secret shorter than this is masked only where it stands as a word, or "EMPTY" and "test" would garble messages."""
 
@@ -30,19 +31,17 @@ class Masker:
     __slots__ = ("_secrets",)
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = sorted(filter(None, set(secrets)), key=len, reverse=True)
+        forms = set(filter(None, secrets))
+        for secret in list(filter(_ESCAPED.search, forms)):
+            # A server may echo it with JSON's or a URL's escapes.
+            in_json = secret.replace("\\", "\\\\").replace('"', '\\"')
+            forms |= {in_json, in_json.replace("/", "\\/"), quote(secret, safe=""), quote(secret)}
+        self._secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             if secret in text:
                 text = _replace(text, secret)
-        return text
-
-    def thoroughly(self, text: str) -> str:
-        """Also where a server has echoed a secret with JSON's or a URL's escapes."""
-        for secret in self._secrets:
-            for form in (secret, secret.replace("/", "\\/"), quote(secret, safe="")):
-                text = _replace(text, form)
         return text
 
     def headers(self, headers: dict[str, str]) -> dict[str, str]:

@@ -59,9 +59,19 @@ class InferRequest:
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
+class _NoModelError(infermux.ConfigError, ValueError):
+    """Its scripts catch ValueError."""
+
+
 class _Server(infermux.InferClient):
     name = "swift"
     roles = infermux.InferClient.roles | {"tool_call", "tool_response"}
+
+    async def _choose_model(self, call: infermux.Call, runtime: Any) -> None:
+        try:
+            await super()._choose_model(call, runtime)
+        except infermux.ConfigError as error:
+            raise _NoModelError(error.message, provider=self.name) from None
 
 
 class InferClient:

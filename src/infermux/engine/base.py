@@ -318,8 +318,8 @@ class InferEngine:
         """Told of each call that ends in an error."""
 
     def _release(self) -> None:
+        self._blocking.close()  # first, so that its loop closes what it holds before it ends
         self._resources.close()
-        self._blocking.close()
 
     async def _release_here(self) -> None:
         await self._resources.close_here()

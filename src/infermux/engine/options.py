@@ -99,6 +99,9 @@ class Options:
                     f"the option {name} must be {describe(hints[name])}, not this {type(value).__name__}."
                 )
             given[name] = value
+        for name, field in fields.items():
+            if field.default is attrs.NOTHING and name not in given:
+                raise ConfigError(f"this provider needs the option {name}. Pass it.")
         return cls(**given)
 
     def changed(self, changes: Mapping[str, Any]) -> Self:

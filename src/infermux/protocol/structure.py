@@ -1,8 +1,8 @@
 """Plain data to records, through cattrs. Imported on first use, since cattrs is slow to load."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from types import UnionType
+from collections.abc import Callable, Mapping, Sequence
+from types import GenericAlias, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import cattrs
@@ -65,7 +65,8 @@ def _hook_for(hint: Any) -> _Hook:
     members = get_args(hint) if isinstance(hint, UnionType) else (hint,)
     by_shape: dict[type, Any] = {}
     for member in members:
-        by_shape.setdefault(_shape(member), member)
+        as_list = GenericAlias(list, get_args(member)) if get_origin(member) is Sequence else member
+        by_shape.setdefault(_shape(member), as_list)
 
     def hook(value: Any, _: Any) -> Any:
         if value is None and type(None) in members:

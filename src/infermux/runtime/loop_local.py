@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import os
+import sys
+import types
 import weakref
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from infermux.runtime.base import run_blocking
 from infermux.runtime.process import release_in
@@ -71,9 +74,10 @@ class _Slot(Generic[T]):
         async with self._lock:
             if self.entered:
                 return
-            self.value = await self._exits.enter_async_context(enter())
+            self.value = await _unseen_by_the_loop(self._exits.enter_async_context(enter()))
             self.entered = True
-            self.abandon = self._finalizer = weakref.finalize(self, release_in, os.getpid(), abandon, self.value)
+            last_resort = functools.partial(_unless_running, asyncio.get_running_loop(), abandon)
+            self.abandon = self._finalizer = weakref.finalize(self, release_in, os.getpid(), last_resort, self.value)
             self._parked = self._park()
             await anext(self._parked)
 
@@ -100,3 +104,33 @@ class _Slot(Generic[T]):
             self.entered = False
             await self._exits.aclose()
             self._finalizer.detach()
+
+
+def _unless_running(loop: asyncio.AbstractEventLoop, abandon: Callable[[T], None], value: T) -> None:
+    """At exit, a loop may still run in another thread, and is then the one to clean up."""
+    if not loop.is_running():
+        abandon(value)
+
+
+@types.coroutine
+def _unseen_by_the_loop(coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await it without the loop adopting the async generators that it starts.
+
+    A loop that shuts down would tear down the one behind an `@asynccontextmanager` before its exit could run.
+    """
+    step: Callable[[Any], Any] = coroutine.send
+    value: Any = None
+    while True:
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, None)
+        try:
+            awaited = step(value)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+        try:
+            step, value = coroutine.send, (yield awaited)
+        except BaseException as error:
+            step, value = coroutine.throw, error

@@ -53,7 +53,7 @@ class AiohttpTransport(Transport):
                         )
                         return _Reply(response, pool.replies)
                     except (aiohttp.ClientError, OSError) as error:
-                        if not attempt.reused or not isinstance(error, aiohttp.ClientConnectionError | OSError):
+                        if not (attempt.reused and _never_answered(error)):
                             raise _failure(error, request.url, attempt, "proxy" in route, connect_limit) from None
             finally:
                 _ATTEMPT.reset(token)
@@ -82,6 +82,12 @@ def _payload(body: bytes) -> Any:
 @functools.lru_cache(maxsize=16)
 def _limits(connect: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=None, connect=None if connect == NEVER else connect, ceil_threshold=math.inf)
+
+
+def _never_answered(error: Exception) -> bool:
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return isinstance(error.message, str)  # otherwise it is the part of the reply that came
+    return isinstance(error, aiohttp.ClientConnectionError | OSError)
 
 
 def _failure(error: Exception, url: str, attempt: "_Attempt", proxied: bool, connect_limit: float) -> InferError:
@@ -144,6 +150,7 @@ class _Pool:
             connector=self._connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
             read_bufsize=READ_SIZE,
             max_line_size=_LONGEST_HEADER,
             max_field_size=_LONGEST_HEADER,

@@ -26,6 +26,7 @@ from infermux.transport.network import Network, Route
 
 _LONGEST_WAIT = 2_000_000.0
 """Seconds; near the most that a socket's time-out holds on every platform."""
+_NO_DEFAULTS = dict.fromkeys(("accept-encoding", "user-agent"), urllib3.util.SKIP_HEADER)
 _FAILURES = (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 
 
@@ -41,9 +42,9 @@ class RequestsTransport(Transport):
             adapter = self._adapters.setdefault(origin, _Adapter(origin, self._network.route(origin)))
         prepared: Any = requests.PreparedRequest.__new__(requests.PreparedRequest)
         prepared.method, prepared.url = request.method, request.url if adapter.forwards else path
-        prepared.headers, prepared.body = request.headers, request.body or None
+        prepared.headers, prepared.body = {**_NO_DEFAULTS, **request.headers}, request.body or None
         if request.body:
-            prepared.headers = {**request.headers, "Content-Length": str(len(request.body))}
+            prepared.headers["Content-Length"] = str(len(request.body))
 
         attempt = _Attempt(until, fresh=not request.repeatable)
         while True:

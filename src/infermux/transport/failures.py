@@ -16,9 +16,9 @@ def unreachable(error: BaseException, url: str, *, proxied: bool, connected: boo
     """The error for a request that got no reply."""
     url = _without_query(url)
     for cause in causes(error):
-        if isinstance(cause, ssl.SSLCertVerificationError):
+        if isinstance(cause, ssl.SSLCertVerificationError) and hasattr(cause, "verify_message"):
             return ConnectError(
-                f"the certificate of {url} was refused: {getattr(cause, 'verify_message', 'not trusted')}. "
+                f"the certificate of {url} was refused: {cause.verify_message.rstrip('.')}. "
                 "To trust its issuer, give the CA file as verify= or in SSL_CERT_FILE.",
                 retryable=False,
             )
