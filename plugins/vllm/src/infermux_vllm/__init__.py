@@ -1,0 +1,5 @@
+"""The `vllm` provider for infermux."""
+
+from infermux_vllm.engine import VLLM
+
+__all__ = ["VLLM"]
