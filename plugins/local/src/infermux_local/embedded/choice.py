@@ -1,0 +1,80 @@
+"""One choice of one request, from its first token to its finish reason."""
+
+import math
+from collections import deque
+
+import torch
+
+from infermux import BadRequestError, ChatCompletionResponseStreamChoice, DeltaMessage
+from infermux.protocol import ChoiceLogprobs, TokenLogprob, TopLogprob
+from infermux_local.embedded.loading import LoadedModel
+from infermux_local.embedded.prompt import Prompt
+from infermux_local.embedded.sampling import Sampler
+from infermux_local.embedded.text import TextStream
+from infermux_local.embedded.worker import Job
+
+
+class Choice:
+    def __init__(self, job: Job, index: int, model: LoadedModel, prompt: Prompt) -> None:
+        settings = job.call.settings
+        if "" in settings.get("stop", ()):
+            raise BadRequestError("a stop string is empty, so it would match before any text. Leave it out.")
+        self.job = job
+        self.unread = prompt.tokens
+        """The tokens that the model has yet to read: first the prompt, and then the last one written."""
+        self._index = index
+        self._model = model
+        self._sampler = Sampler(model, settings, prompt.tokens, index)
+        self._text = TextStream(model.decode, settings.get("stop", ()))
+        self._logprobs: deque[tuple[int, TokenLogprob]] = deque()
+        """Each with its place in the text, and held back with it."""
+        room = (model.context_length or math.inf) - len(prompt.tokens)
+        self._tokens_left = min(settings.get("max_tokens", math.inf), room)
+        self._finished = False
+        if not self._tokens_left:
+            self._send("", "length")
+
+    @property
+    def active(self) -> bool:
+        return not self._finished and self.job.wanted
+
+    def advance(self, logits: torch.Tensor) -> None:
+        """Write the next token."""
+        settings = self.job.call.settings
+        token = self._sampler.choose(logits)
+        self.unread = [token]
+        self.job.completion_tokens += 1
+        self._tokens_left -= 1
+        is_end = token in self._model.end_tokens
+        if settings.get("logprobs") and not is_end:
+            self._logprobs.append((self._text.position, self._logprob(token, logits)))
+        text = "" if is_end else self._text.add(token)
+        ends = self._text.stopped or (is_end and not settings.get("ignore_eos"))
+        if ends or not self._tokens_left:
+            self._send(text + self._text.end(), "stop" if ends else "length")
+        elif text:
+            self._send(text, None)
+
+    def _send(self, text: str, reason: str | None) -> None:
+        self._finished = reason is not None
+        piece = ChatCompletionResponseStreamChoice(
+            index=self._index, delta=DeltaMessage(content=text), finish_reason=reason
+        )
+        if self.job.call.settings.get("logprobs"):
+            piece.logprobs = ChoiceLogprobs()
+            before = math.inf if self._finished and not self._text.stopped else self._text.shown
+            while self._logprobs and self._logprobs[0][0] < before:
+                piece.logprobs.content.append(self._logprobs.popleft()[1])
+        self.job.outputs.put(piece)
+
+    def _logprob(self, token: int, logits: torch.Tensor) -> TokenLogprob:
+        """By the model's own distribution, before any setting changes it."""
+        logprobs = logits.log_softmax(0)
+        best = logprobs.topk(min(self.job.call.settings.get("top_logprobs", 0), len(logprobs))).indices.tolist()
+        chosen, *others = (self._entry(each, float(logprobs[each])) for each in [token, *best])
+        return TokenLogprob(token=chosen.token, logprob=chosen.logprob, bytes=chosen.bytes, top_logprobs=others)
+
+    def _entry(self, token: int, logprob: float) -> TopLogprob:
+        text = self._model.decode([token])
+        encoded = None if "\ufffd" in text else list(text.encode())
+        return TopLogprob(token=text, logprob=logprob, bytes=encoded, extra={"id": token})

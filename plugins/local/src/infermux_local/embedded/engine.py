@@ -1,0 +1,104 @@
+"""A model in this process, as a plain generator."""
+
+import contextlib
+import importlib.util
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from infermux import Call, Capabilities, ChatCompletionStreamResponse, ConfigError, InferEngine, Model
+from infermux_local.common import chat_only, media_parts
+from infermux_local.embedded.options import TransformersOptions
+from infermux_local.embedded.worker import Worker
+
+
+class Transformers(InferEngine):
+    name = "transformers"
+    options_class = TransformersOptions
+    default_model = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    roles = InferEngine.roles - {"function"}
+    supports = Capabilities(
+        yes=[
+            *("completions", "max_tokens", "temperature", "top_p", "top_k", "min_p", "stop", "seed", "n"),
+            *("repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias", "suppress_tokens"),
+            *("logprobs", "top_logprobs", "ignore_eos", "continue_final_message"),
+        ],
+        unknown=["chat_template_kwargs"],
+    )
+
+    options: TransformersOptions
+
+    def __init__(self, model: str | None = None, **options: Any) -> None:
+        if not model and isinstance(loaded := options.get("loaded"), tuple | list) and loaded:
+            model = getattr(loaded[0], "name_or_path", "") or type(loaded[0]).__name__
+        super().__init__(model, **options)
+
+    def generate(self, call: Call) -> Iterator[ChatCompletionStreamResponse]:
+        yield from call.resource.worker(call.model).run(call)
+
+    def unsupported(self, call: Call) -> Mapping[str, str]:
+        problems = media_parts(call) | chat_only(call, "continue_final_message")
+        if any(message.tool_calls or message.role == "tool" for message in call.messages):
+            problems["tools"] = "the history has tool calls or their results"
+        return problems
+
+    def list_models(self) -> list[Model]:
+        """The engine's model, once its configuration has been found. No weights are read."""
+        _require_extra()
+        from infermux_local.embedded.loading import describe
+
+        return [describe(self.model or "", self.options)]
+
+    @classmethod
+    def resource(cls, options: TransformersOptions) -> contextlib.closing["_Workers"]:
+        _require_extra()
+        return contextlib.closing(_Workers(options))
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.options.loaded is not None:
+            raise ConfigError(
+                "an engine that was given a live model cannot be pickled. Save the model, and name its folder.",
+                provider=self.name,
+            )
+        return super().__getstate__()
+
+
+class _Workers:
+    """A worker for each model that a call has named."""
+
+    def __init__(self, options: TransformersOptions) -> None:
+        self._options = options
+        self._workers: dict[str, Worker] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def worker(self, model: str) -> Worker:
+        with self._lock:
+            # One that failed to load is forgotten, so that the next call tries again.
+            self._workers = {name: worker for name, worker in self._workers.items() if worker.failure is None}
+            if model not in self._workers:
+                options = self._options
+                own = model == (options.model or Transformers.default_model)
+                self._workers[model] = Worker(
+                    model, options if own else attrs.evolve(options, loaded=None, revision=None)
+                )
+            if self._closed:
+                self._workers[model].close()
+            return self._workers[model]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for worker in self._workers.values():
+            worker.close()
+
+
+def _require_extra() -> None:
+    for package in ("torch", "transformers", "jinja2"):
+        if importlib.util.find_spec(package) is None:
+            raise ConfigError(
+                f"the embedded model needs {package}, which is not installed. "
+                "In a clone of infermux, run: pip install . './plugins/local[transformers]'"
+            )

@@ -1,0 +1,28 @@
+"""The options of the transformers provider."""
+
+from typing import Any, Literal
+
+import attrs
+
+from infermux import ConfigError, Options
+
+
+def _positive(_: object, field: "attrs.Attribute[Any]", value: int | None) -> None:
+    if value is not None and value < 1:
+        raise ConfigError(f"the option {field.name} must be 1 or more, not {value}.")
+
+
+@attrs.frozen(kw_only=True)
+class TransformersOptions(Options):
+    device: str | None = None
+    """A torch device. The default is a GPU if there is one."""
+    dtype: Literal["auto", "float32", "float16", "bfloat16"] | None = None
+    """The default is float32 on a CPU, where it is the fastest, and elsewhere the model's own."""
+    revision: str | None = None
+    trust_remote_code: bool = False
+    context_length: int | None = attrs.field(default=None, validator=_positive)
+    """The default is the model's own."""
+    batch_size: int = attrs.field(default=32, validator=_positive)
+    """The most choices that are written at once."""
+    loaded: tuple[Any, Any] | None = attrs.field(default=None, repr=False)
+    """A model and its tokenizer, to be used as they are."""

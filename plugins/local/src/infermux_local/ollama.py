@@ -1,0 +1,95 @@
+"""Ollama, by its native API. Its OpenAI-compatible one cuts a long prompt without a word."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from infermux import BadRequestError, Call, Capabilities, HttpEngine, HttpOptions, ModelList
+from infermux_local.common import chat_only, media_parts
+from infermux_local.ollama_codec import OllamaCodec
+
+_PORT = 11434
+_API_SUFFIX = re.compile(r"(?<![:/])/(v1(/chat/completions|/completions)?|api(/chat|/generate)?)/*$")
+# OLLAMA_HOST also tells the server where to listen, so it may hold an address that cannot be connected to.
+_LISTEN_ONLY = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+
+
+@attrs.frozen(kw_only=True)
+class OllamaOptions(HttpOptions):
+    num_ctx: int | None = None
+    """The context size to load the model with."""
+    keep_alive: float | str | None = None
+    """How long the model stays loaded: seconds, or a duration such as "10m". Below 0 is for ever."""
+
+
+class Ollama(HttpEngine):
+    name = "ollama"
+    options_class = OllamaOptions
+    codec = OllamaCodec()
+    default_base_url = f"http://127.0.0.1:{_PORT}"
+    default_path = ""
+    base_url_env = "OLLAMA_HOST"
+    default_api_key_env = "OLLAMA_API_KEY"
+    roles = HttpEngine.roles - {"function"}
+    supports = Capabilities(
+        yes=[
+            *("completions", "max_tokens", "temperature", "top_p", "top_k", "min_p", "stop", "seed"),
+            *("logprobs", "top_logprobs", "extra_body"),
+        ],
+        # These depend on the model, and on which of the server's runners it gets.
+        unknown=[
+            *("tools", "tool_choice", "reasoning_effort"),
+            *("repetition_penalty", "presence_penalty", "frequency_penalty"),
+        ],
+    )
+
+    options: OllamaOptions
+
+    def __init__(self, model: str | None = None, **options: Any) -> None:
+        super().__init__(model, **options)
+        self.codec = OllamaCodec(num_ctx=self.options.num_ctx, keep_alive=self.options.keep_alive)
+
+    def address(self) -> str:
+        text, options = super().address() or "", self.options
+        if options.base_url is None and options.host is None and options.port is None:
+            text = _from_variable(os.environ.get("OLLAMA_HOST", ""))
+        location, mark, query = text.strip().partition("?")
+        return _API_SUFFIX.sub("", location) + mark + query
+
+    def unsupported(self, call: Call) -> Mapping[str, str]:
+        if call.request.prompt == "":
+            raise BadRequestError("the prompt is empty, which to Ollama means only to load the model. Give some text.")
+        problems = media_parts(call) | chat_only(call, "reasoning_effort")
+        if call.settings.get("max_tokens") == 0:
+            problems["max_tokens"] = "the server takes 0 to mean no limit"
+        if call.request.tool_choice not in (None, "auto", "none"):
+            problems["tool_choice"] = "the server cannot force a call"
+        if any(tool.function is None or tool.function.strict for tool in call.tools):
+            problems["tools"] = "the server takes only functions, and cannot make them strict"
+        return problems
+
+    def has_model(self, model: str, models: ModelList) -> bool:
+        return _full_name(model) in map(_full_name, models.ids)
+
+
+def _full_name(model: str) -> str:
+    name = model.lower().removeprefix("library/")
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+
+
+def _from_variable(value: str) -> str:
+    """OLLAMA_HOST as a URL. Any part may be missing, and only a value with no scheme gets Ollama's port."""
+    value = value.strip().strip("\"'").strip()
+    if value == "ollama.com":
+        return "https://ollama.com"
+    scheme, rest = value.split("://", 1) if "://" in value else ("", value)
+    authority, slash, path = rest.partition("/")
+    if re.fullmatch(r"[0-9a-fA-F.]*(:[0-9a-fA-F.]*){2,}", authority):
+        authority = f"[{authority}]"
+    port = found[0] if (found := re.search(r":[^:@\]]*$", authority)) else ""
+    host = authority.removesuffix(port)
+    port = port or ("" if scheme else f":{_PORT}")
+    return f"{scheme or 'http'}://{_LISTEN_ONLY.get(host, host)}{port}{slash}{path}"
