@@ -1,0 +1,51 @@
+# Each target installs what it needs into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml)
+
+.PHONY: demo test lint test-live test-packaging bench
+
+demo: $(VENV)/.embedded
+	$(BIN)/infermux chat -m transformers --max-tokens 200 --temperature 0 "Why is the sky blue? Answer in one sentence." </dev/null
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=8
+
+lint: $(VENV)/.lint $(VENV)/.test $(VENV)/.embedded
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-live: $(VENV)/.test $(VENV)/.embedded
+	$(BIN)/pytest -q -m live
+
+test-packaging: $(VENV)/.test $(VENV)/.package
+	$(BIN)/pytest -q -m packaging
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.client_cpu
+
+$(VENV)/.core: $(PROJECTS)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "infermux needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) -e . $(PLUGINS:%=-e %)
+	@touch $@
+
+$(VENV)/.embedded: $(VENV)/.core
+	$(INSTALL) '$(TORCH)' -e . -e './plugins/local[transformers]'
+	@touch $@
+
+$(VENV)/.test: $(VENV)/.core
+	$(INSTALL) -e '.[http2]' --group test
+	@touch $@
+
+$(VENV)/.lint $(VENV)/.package $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
+	$(INSTALL) --group $*
+	@touch $@

@@ -1,0 +1,70 @@
+"""Installing as a user does, outside the checkout: from built wheels, and from git URLs (the last commit)."""
+
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.packaging, pytest.mark.timeout(600)]
+
+ROOT = Path(__file__).parents[1]
+PROVIDERS = {
+    "openai": {"openai"},
+    "vllm": {"vllm"},
+    "together": {"together"},
+    "local": {"llamacpp", "lmstudio", "ollama", "sglang", "tgi", "transformers"},
+}
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    for project in (ROOT, *(ROOT / "plugins" / name for name in PROVIDERS)):
+        run(sys.executable, "-m", "build", "--outdir", folder, project, cwd=folder)
+    return folder
+
+
+def test_every_plugin_is_covered():
+    assert {path.parent.name for path in ROOT.glob("plugins/*/pyproject.toml")} == set(PROVIDERS)
+
+
+def test_the_cores_sdist_has_no_plugin(dist):
+    with tarfile.open(next(dist.glob("infermux-*.tar.gz"))) as archive:
+        folders = {Path(name).parts[1] for name in archive.getnames()}
+    assert "src" in folders
+    assert "plugins" not in folders
+
+
+@pytest.mark.parametrize("origin", ["wheels", "git"])
+def test_core_alone_and_then_each_plugin(origin, dist, server, tmp_path):
+    def source(plugin=None):
+        if origin == "wheels":
+            return next(dist.glob(f"infermux_{plugin}-*.whl" if plugin else "infermux-*.whl"))
+        return f"git+{ROOT.as_uri()}" + (f"#subdirectory=plugins/{plugin}" if plugin else "")
+
+    def providers():
+        rows = json.loads(run(infermux, "plugins", "--json", cwd=tmp_path))
+        return {row["name"] for row in rows if row["state"] == "ok"}
+
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    pip, infermux = tmp_path / "env/bin/pip", tmp_path / "env/bin/infermux"
+    run(pip, "install", source(), cwd=tmp_path)
+    assert run(infermux, "chat", "--base-url", server.url, "hello", cwd=tmp_path) == "hello\n"
+    expected = {"compatible"}
+    assert providers() == expected
+    for plugin, names in PROVIDERS.items():
+        run(pip, "install", source(), source(plugin), cwd=tmp_path)
+        expected |= names
+        assert providers() == expected
+    for spec in ("openai:m", "vllm", "together:m", "llamacpp"):
+        flags = ["-m", spec, "--base-url", server.url, "--option", "api_key=key"]
+        assert run(infermux, "chat", *flags, "hello", cwd=tmp_path) == "hello\n"
