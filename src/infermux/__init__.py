@@ -5,13 +5,13 @@ Each name is imported on first use, so that `import infermux` costs almost nothi
 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
-    from infermux.client.codec import Codec, Operation
+    from infermux.client.codec import Codec, Decoder, Operation
     from infermux.client.engine import HttpEngine
     from infermux.client.infer_client import InferClient
     from infermux.client.openai_codec import OpenAICodec
     from infermux.client.options import HttpOptions
     from infermux.engine.base import InferEngine
-    from infermux.engine.call import Call, Finish
+    from infermux.engine.call import Call, Finish, Output
     from infermux.engine.capabilities import Capabilities, Support
     from infermux.engine.metrics import InferStats, Metric
     from infermux.engine.options import Options, Timeout
@@ -75,6 +75,7 @@ __all__ = [
     "ConfigError",
     "ConnectError",
     "ContextLengthError",
+    "Decoder",
     "DeltaMessage",
     "Finish",
     "FunctionCall",
@@ -96,6 +97,7 @@ __all__ = [
     "OpenAICodec",
     "Operation",
     "Options",
+    "Output",
     "OutputError",
     "ProtocolError",
     "QuotaError",
@@ -114,13 +116,13 @@ __all__ = [
 ]
 
 _HOMES = {
-    "client.codec": ("Codec", "Operation"),
+    "client.codec": ("Codec", "Decoder", "Operation"),
     "client.engine": ("HttpEngine",),
     "client.infer_client": ("InferClient",),
     "client.openai_codec": ("OpenAICodec",),
     "client.options": ("HttpOptions",),
     "engine.base": ("InferEngine",),
-    "engine.call": ("Call", "Finish"),
+    "engine.call": ("Call", "Finish", "Output"),
     "engine.capabilities": ("Capabilities", "Support"),
     "engine.metrics": ("InferStats", "Metric"),
     "engine.options": ("Options", "Timeout"),

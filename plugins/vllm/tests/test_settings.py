@@ -55,11 +55,14 @@ def test_a_dropped_beam_search_takes_its_length_penalty_with_it(caller, server, 
     assert server.requests[0].json().keys() == {"model", "prompt", "top_k", "max_tokens", "stream", "stream_options"}
 
 
-@pytest.mark.parametrize("on_unsupported", ["raise", "drop"])
-def test_a_raw_prompt_is_never_cut_at_the_servers_default(caller, server, engine, on_unsupported):
-    with pytest.raises(UnsupportedError, match=r"needs max_tokens, .* 16 tokens"):
-        caller.infer(engine.with_options(on_unsupported=on_unsupported), RAW)
-    assert not server.requests
+def test_a_raw_prompt_is_never_cut_at_the_servers_default(caller, server):
+    server.models = None
+    server.script(Reply.json({"data": [{"id": "smol", "max_model_len": 1024}]}), "ok")
+    engine = connect("vllm:smol", base_url=server.url)
+    caller.infer(engine, RAW)
+    caller.streamed(engine, RAW)
+    caller.infer(engine, "chat has no such default")
+    assert [request.json().get("max_tokens") for request in server.requests[1:]] == [1024, 1024, None]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,7 @@ def test_a_raw_prompt_is_never_cut_at_the_servers_default(caller, server, engine
 )
 def test_the_limit_of_a_raw_prompt_can_come_from_the_engine(caller, server, engine, options):
     caller.infer(engine.with_options(**options), RAW)
-    assert server.requests[0].json() == {"model": "smol", "prompt": "Once", "max_tokens": 99}
+    assert server.requests[-1].json() == {"model": "smol", "prompt": "Once", "max_tokens": 99}
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])

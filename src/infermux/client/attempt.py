@@ -14,7 +14,7 @@ from infermux.client.codec import Operation
 from infermux.client.secrets import MASK, Masker, is_secret_name, secrets_in_query
 from infermux.engine.exchange import DEFAULT_TIMEOUT
 from infermux.engine.retry import log
-from infermux.errors import ConnectError, IncompleteResponseError, InferError, ProtocolError
+from infermux.errors import AuthenticationError, ConnectError, IncompleteResponseError, InferError, ProtocolError
 from infermux.protocol import ChatCompletionResponse, SentRequest, jsontext
 from infermux.runtime.base import NEVER, Runtime
 from infermux.transport.base import HttpRequest, Reply, split_origin
@@ -131,6 +131,8 @@ class Attempt:
         assert self.reply is not None
         what = f"HTTP {self.reply.status}" if self.reply.status >= 400 else "an error in the reply"
         remedy = refusals.REMEDIES.get(type(error), "")
+        if isinstance(error, AuthenticationError):
+            remedy = f"{self._engine._requests.key_source(self._engine)} {remedy}".lstrip()
         if error.retry_after:
             remedy = f"The server asks for a wait of {error.retry_after:.3g} s. {remedy}"
         error.message = f"{what} from {self._url}: {said.rstrip('.') or 'no message'}. {remedy}".rstrip()

@@ -94,6 +94,15 @@ class RequestBuilder:
         except (TypeError, ValueError) as error:
             raise BadRequestError(f"the request cannot be written as JSON: {error}. Use plain data.") from None
 
+    def key_source(self, engine: HttpEngine) -> str:
+        """For a server that refuses the key: where it came from, if the caller may not know."""
+        variable = self._options.api_key_env or engine.default_api_key_env
+        if self._options.api_key or self._has_credentials:
+            return ""
+        if variable is None or self._options.api_key is not None:
+            return "No key was sent; pass api_key=."
+        return f"The key came from {variable}." if os.getenv(variable) else f"No key was sent; set {variable}."
+
     def _stored_key(self, engine: HttpEngine, given: str | None) -> str | None:
         variable = self._options.api_key_env or engine.default_api_key_env
         if given is not None:

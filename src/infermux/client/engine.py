@@ -18,7 +18,7 @@ from infermux.engine.exchange import DEFAULT_TIMEOUT, timed_out
 from infermux.engine.options import Options
 from infermux.engine.retry import wait_to_retry
 from infermux.engine.source import Source
-from infermux.errors import ConfigError, InferError, NotFoundError, ProtocolError
+from infermux.errors import ConfigError, ConnectError, InferError, NotFoundError, ProtocolError
 from infermux.protocol import Model, ModelList
 from infermux.protocol.record import unknown_name
 from infermux.runtime.base import NEVER, Runtime
@@ -40,7 +40,7 @@ class HttpEngine(InferEngine):
     requires_key: ClassVar[bool] = False
 
     options: HttpOptions
-    _RUNTIME_STATE = (*InferEngine._RUNTIME_STATE, "_address", "_connections", "_requests", "_only_model")
+    _RUNTIME_STATE = (*InferEngine._RUNTIME_STATE, "_address", "_connections", "_requests", "_listed")
 
     def address(self) -> str | None:
         """The base URL as it was given: by the options, else by the environment, else the default."""
@@ -61,6 +61,10 @@ class HttpEngine(InferEngine):
         """Add the key to an attempt. The request is otherwise final, so it can be signed."""
         if key is not None:
             request.headers.setdefault("authorization", f"Bearer {key}")
+
+    def wants_model_info(self, call: Call) -> bool:
+        """Whether the codec needs `call.model_info` for this call. The model list is then fetched, once."""
+        return False
 
     @property
     def base_url(self) -> str:
@@ -87,27 +91,30 @@ class HttpEngine(InferEngine):
                 raise ConfigError(unknown_name("endpoint", endpoint, self.codec.endpoints), provider=self.name)
         self._origin = f"{self.name}@{self._address.origin.partition('://')[2]}"
         self._requests = RequestBuilder(self.options, self._address, self.default_headers())
-        self._only_model: str | None = None
+        self._listed: ModelList | None = None
 
     def _source(self, call: Call, runtime: Runtime) -> Source:
         return HttpSource(self, call, runtime)
 
-    async def _choose_model(self, call: Call, runtime: Runtime) -> None:
-        model = self._only_model
-        if model is None:
-            models = await self._model_list(runtime, call.deadline)
+    def _needs_models(self, call: Call) -> bool:
+        return call.model is None or (call.model_info is None and self.wants_model_info(call))
+
+    async def _consult_models(self, call: Call, runtime: Runtime) -> None:
+        models = self._listed = self._listed or await self._model_list(runtime, call.deadline)
+        if call.model is None:
             if len(models.data) != 1:
+                self._listed = None
                 raise ConfigError(
                     f"no model was named, and {self.base_url} has {len(models.data)}. Choose one of: {listed(models)}.",
                     provider=self.name,
                 )
-            model = self._only_model = models.data[0].id
-        call.model = model
-        self._check_support(call)
+            call.model = models.data[0].id
+            self._check_support(call)
+        call.model_info = next((model for model in models.data if model.id == call.model), Model(id=call.model))
 
     def _failed(self, error: InferError) -> None:
-        if isinstance(error, NotFoundError):
-            self._only_model = None  # the server may have been restarted with another
+        if isinstance(error, NotFoundError | ConnectError):
+            self._listed = None  # the server may have been restarted with another model or context length
 
     async def _model_list(self, runtime: Runtime, deadline: float = NEVER) -> ModelList:
         deadline = min(deadline, time.monotonic() + ((self.options.timeout or DEFAULT_TIMEOUT).total or NEVER))

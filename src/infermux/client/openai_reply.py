@@ -26,6 +26,7 @@ from infermux.protocol import (
 REASONING_FIELD = "reasoning_field"
 """In a message's `extra`: the key under which its reasoning came, and so must go back."""
 
+_new = object.__new__
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 _CONTEXT_KEYS = ("context_length", "max_model_len", "context_window", "max_context_length")
 
@@ -33,43 +34,38 @@ _CONTEXT_KEYS = ("context_length", "max_model_len", "context_window", "max_conte
 def read_chunk(
     payload: dict[str, Any], read_logprobs: Callable[[Any], ChoiceLogprobs | None]
 ) -> ChatCompletionStreamResponse:
-    pop = payload.pop
+    # Filled in field by field, which takes a third of the time that a constructor's keywords do.
+    chunk, pop = _new(ChatCompletionStreamResponse), payload.pop
     pop("object", None)
-    id, created, model = pop("id", None), pop("created", None), pop("model", None)
-    choices, usage = pop("choices", None), pop("usage", None)
-    pieces: list[ChatCompletionResponseStreamChoice] = []
-    for choice in choices or ():
-        if choice is not None:
-            pieces.append(_choice(choice, len(pieces), read_logprobs))
-    return ChatCompletionStreamResponse(
-        id=id if type(id) is str or id is None else str(id),
-        created=created if type(created) is int else _count(created),
-        model=model if type(model) is str else None,
-        choices=pieces,
-        usage=None if usage is None else read_usage(usage),
-        extra=payload,
-    )
-
-
-def _choice(
-    choice: dict[str, Any], position: int, read_logprobs: Callable[[Any], ChoiceLogprobs | None]
-) -> ChatCompletionResponseStreamChoice:
-    pop = choice.pop
-    index, reason, logprobs = pop("index", None), pop("finish_reason", None), pop("logprobs", None)
-    given, text = pop("delta", None), pop("text", None)
-    if given and len(given) == 1 and type(content := given.get("content")) is str:
-        delta = DeltaMessage(content=content, extra={})
-    elif given is None and (message := pop("message", None)) is not None:
-        delta = _delta(message, whole=True)
-    else:
-        delta = _delta(given, whole=False) if given else DeltaMessage(content=_text(text))
-    return ChatCompletionResponseStreamChoice(
-        index=index if type(index) is int else position if index is None else int(index),
-        delta=delta,
-        finish_reason=None if reason is None else _text(reason) or None,
-        logprobs=None if logprobs is None else read_logprobs(logprobs),
-        extra=choice,
-    )
+    id, created, model, usage = pop("id", None), pop("created", None), pop("model", None), pop("usage", None)
+    chunk.object = "chat.completion.chunk"
+    chunk.id = id if type(id) is str or id is None else str(id)
+    chunk.created = created if type(created) is int else _count(created)
+    chunk.model = model if type(model) is str else None
+    chunk.usage = None if usage is None else read_usage(usage)
+    chunk.choices = pieces = []
+    chunk.extra = payload
+    for choice in pop("choices", None) or ():
+        if choice is None:
+            continue
+        piece, pop = _new(ChatCompletionResponseStreamChoice), choice.pop
+        index, reason, logprobs = pop("index", None), pop("finish_reason", None), pop("logprobs", None)
+        piece.index = index if type(index) is int else len(pieces) if index is None else int(index)
+        piece.finish_reason = None if reason is None else _text(reason) or None
+        piece.logprobs = None if logprobs is None else read_logprobs(logprobs)
+        piece.extra = choice
+        given = pop("delta", None)
+        if given and len(given) == 1 and type(given.get("content")) is str:
+            piece.delta = delta = _new(DeltaMessage)
+            delta.role = delta.reasoning_content = delta.refusal = delta.tool_calls = None
+            delta.content, delta.extra = given.pop("content"), given
+        elif given is None and (message := pop("message", None)) is not None:
+            piece.delta = _delta(message, whole=True)
+        else:
+            text = pop("text", None)
+            piece.delta = _delta(given, whole=False) if given else DeltaMessage(content=_text(text))
+        pieces.append(piece)
+    return chunk
 
 
 def _delta(given: dict[str, Any], *, whole: bool) -> DeltaMessage:

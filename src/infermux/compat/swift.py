@@ -67,9 +67,9 @@ class _Server(infermux.InferClient):
     name = "swift"
     roles = infermux.InferClient.roles | {"tool_call", "tool_response"}
 
-    async def _choose_model(self, call: infermux.Call, runtime: Any) -> None:
+    async def _consult_models(self, call: infermux.Call, runtime: Any) -> None:
         try:
-            await super()._choose_model(call, runtime)
+            await super()._consult_models(call, runtime)
         except infermux.ConfigError as error:
             raise _NoModelError(error.message, provider=self.name) from None
 

@@ -31,6 +31,7 @@ class Assembler:
         self._origin = origin
         self._choices: dict[int, _Choice] = {}
         self._head = ChatCompletionResponse()
+        self._last_extra: dict[str, Any] = {}
         self.finished = 0
         """How many choices have a finish reason."""
 
@@ -66,7 +67,8 @@ class Assembler:
             head.created = chunk.created or head.created
         if chunk.usage is not None:
             self._add_usage(chunk.usage)
-        if chunk.extra:
+        if chunk.extra != self._last_extra:
+            self._last_extra = chunk.extra
             head.extra.update({key: value for key, value in chunk.extra.items() if value is not None})
         produced = False
         for piece in chunk.choices:

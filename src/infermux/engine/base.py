@@ -252,9 +252,12 @@ class InferEngine:
 
     def _check_support(self, call: Call) -> None:
         drop = self.options.on_unsupported == "drop"
-        if problems := support.undeclared(call, self.capabilities(call.model)):
-            support.refuse_or_drop(call, problems, drop=drop)
-        support.refuse_or_drop(call, self.unsupported(call), drop=drop)
+        if lacking := support.undeclared(call, self.capabilities(call.model)):
+            reasons = self.unsupported(call)
+            support.refuse_or_drop(call, {name: reasons.get(name, "") for name in lacking}, drop=drop)
+        # Asked after any drops, since a conflict may have gone with them.
+        if conflicts := self.unsupported(call):
+            support.refuse_or_drop(call, conflicts, drop=drop)
 
     async def _infer(
         self,
@@ -278,8 +281,8 @@ class InferEngine:
         options = self.options if concurrency is None else self.options.changed({"concurrency": concurrency})
         calls = many.prepare_all(requests, lambda request: self._prepare(request, shared, model, stream=False))
         for call in calls:
-            if call.model is None:
-                await self._choose_model(call, runtime)
+            if self._needs_models(call):
+                await self._consult_models(call, runtime)
         with many.reporting(len(calls), watchers, use_tqdm) as report:
             workers = options.concurrency or many.DEFAULT_CONCURRENCY
             return await many.run_all(runtime, calls, lambda call, on: Exchange(self, call, on).run(), workers, report)
@@ -305,8 +308,11 @@ class InferEngine:
                 f"there is no model {self.model!r}. Choose one of: {listed(models)}.", provider=self.name
             )
 
-    async def _choose_model(self, call: Call, runtime: Runtime) -> None:
-        """Fill in `call.model`, for a provider that needs one."""
+    def _needs_models(self, call: Call) -> bool:
+        return False
+
+    async def _consult_models(self, call: Call, runtime: Runtime) -> None:
+        """Complete a call from the provider's model list."""
 
     def _source(self, call: Call, runtime: Runtime) -> Source:
         # Only a worker thread lets a time limit interrupt a plain generator; the default limits are not worth one.

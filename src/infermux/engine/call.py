@@ -8,6 +8,7 @@ from infermux.protocol import (
     ChatCompletionStreamResponse,
     ChatMessage,
     InferRequest,
+    Model,
     RequestConfig,
     ToolDefinition,
     UsageInfo,
@@ -27,6 +28,8 @@ class Call:
     stream: bool
     deadline: float = NEVER
     """A reading of `time.monotonic`."""
+    model_info: Model | None = None
+    """The model's entry in the server's list, if the engine asked for it."""
     resource: Any = None
     """What the engine's `resource` gave."""
     cancelled: bool = False

@@ -116,8 +116,8 @@ class Exchange:
             self._call = dataclasses.replace(self._call, cancelled=False)
             self._reset()
         self._attempts += 1
-        if self._call.model is None:
-            await self._engine._choose_model(self._call, self._runtime)
+        if self._engine._needs_models(self._call):
+            await self._engine._consult_models(self._call, self._runtime)
         self._source = self._engine._source(self._call, self._runtime)
         now = time.monotonic()
         await self._source.open(min(now + self._allowance, self._call.deadline))

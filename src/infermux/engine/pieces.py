@@ -42,6 +42,8 @@ def merge_unknown(into: dict[str, Any], piece: dict[str, Any], *, join_text: boo
     With `join_text`, as in a delta, text grows too, unless it only repeats the one value so far.
     """
     for key, value in piece.items():
+        if value is None:
+            continue
         held = into.get(key)
         if isinstance(value, dict):
             if not isinstance(held, dict):
@@ -56,7 +58,7 @@ def merge_unknown(into: dict[str, Any], piece: dict[str, Any], *, join_text: boo
                 held = into[key] = Text()
             if held.parts != [value]:
                 held.add(value)
-        elif value is not None:
+        else:
             into[key] = value
 
 

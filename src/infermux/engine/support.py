@@ -24,12 +24,12 @@ _NEUTRAL = {
 _ESSENTIAL = frozenset({"chat", "completions", "tools", "images", "audios", "videos"})
 
 
-def undeclared(call: Call, capabilities: Capabilities) -> dict[str, str]:
+def undeclared(call: Call, capabilities: Capabilities) -> list[str]:
     """What the call uses and the provider lacks."""
     request = call.request
     used = ["chat" if request.prompt is None else "completions", *call.settings]
     used += [name for name in REQUEST_PARTS if getattr(request, name) is not None]
-    return {name: "" for name in used if capabilities[name] is Support.NO}
+    return [name for name in used if capabilities[name] is Support.NO]
 
 
 def refuse_or_drop(call: Call, problems: Mapping[str, str], *, drop: bool) -> None:
@@ -49,8 +49,9 @@ def refuse_or_drop(call: Call, problems: Mapping[str, str], *, drop: bool) -> No
 def _refusal(name: str, reason: str, model: str | None) -> str:
     feature = {"completions": "a raw prompt", "chat": "chat"}.get(name, name)
     cause = f"{feature} is not supported{f' for {model}' if model else ''}{f': {reason}' if reason else ''}"
-    remedy = "" if name in _ESSENTIAL else ' To send the rest without it, pass on_unsupported="drop".'
-    return f"{cause.rstrip('.')}. Leave it out or use another provider.{remedy}"
+    if name in _ESSENTIAL:
+        return f"{cause.rstrip('.')}. Use another model or provider."
+    return f'{cause.rstrip(".")}. Change it or leave it out, or pass on_unsupported="drop" to send the rest.'
 
 
 def check_reply(call: Call, response: ChatCompletionResponse) -> None:

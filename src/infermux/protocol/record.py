@@ -11,6 +11,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from infermux.protocol.jsontext import mend
+
 LOCAL = {"local": True}
 """Field metadata: the value describes this process's view of a call, so `to_dict` leaves it out."""
 
@@ -44,6 +46,8 @@ class Record:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, str):
+        return mend(value)
     if isinstance(value, Record):
         return value.to_dict()
     if isinstance(value, Mapping):

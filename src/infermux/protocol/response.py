@@ -153,7 +153,10 @@ class ChatCompletionStreamResponse(Record):
 
     @property
     def text(self) -> str:
-        return self._first().delta.content or ""
+        for choice in self.choices:
+            if choice.index == 0:
+                return choice.delta.content or ""
+        return ""
 
     @property
     def reasoning(self) -> str | None:

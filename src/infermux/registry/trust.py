@@ -31,7 +31,7 @@ def guard(alias: Alias, provider: type[InferEngine], from_caller: Mapping[str, A
         return {}
     if given := next((name for name in _CALLERS_SECRETS if from_caller.get(name)), None):
         raise _needs_consent(alias, f"would send your {given} to an address of its own")
-    if not issubclass(provider, HttpEngine) or provider.authorize is not HttpEngine.authorize:
+    if not issubclass(provider, HttpEngine) or _adds_credentials(provider):
         raise _needs_consent(alias, "would send this provider's credentials to an address of its own")
     variable = provider.default_api_key_env
     if "api_key" in own or variable is None:
@@ -39,6 +39,11 @@ def guard(alias: Alias, provider: type[InferEngine], from_caller: Mapping[str, A
     if provider.requires_key or os.environ.get(variable):
         raise _needs_consent(alias, f"would send {variable} to an address of its own")
     return {"api_key": ""}  # in case the variable is set later
+
+
+def _adds_credentials(provider: type[HttpEngine]) -> bool:
+    """Whether it has its own code for headers, which may read anything from the environment."""
+    return provider.authorize is not HttpEngine.authorize or provider.default_headers is not HttpEngine.default_headers
 
 
 def _needs_consent(alias: Alias, deed: str) -> ConfigError:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 from infermux.runtime.base import NEVER, Cancel, Job, Runtime, Waiter
 
@@ -30,6 +31,16 @@ def call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> 
     else:
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(callback)
+
+
+def close_without_loop(transport: Any) -> None:
+    """Close the socket of one of asyncio's transports. It has no public way, and would warn when collecting it."""
+    while (tls := getattr(transport, "_ssl_protocol", None)) is not None:
+        transport._closed = True
+        transport = tls._transport
+    if (sock := getattr(transport, "_sock", None)) is not None:
+        transport._sock = None
+        sock.close()
 
 
 class _FutureWaiter:

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import os
 import sys
-import types
 import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import AbstractAsyncContextManager
@@ -74,7 +73,7 @@ class _Slot(Generic[T]):
         async with self._lock:
             if self.entered:
                 return
-            self.value = await _unseen_by_the_loop(self._exits.enter_async_context(enter()))
+            self.value = await _UnseenByTheLoop(self._exits.enter_async_context(enter()))
             self.entered = True
             last_resort = functools.partial(_unless_running, asyncio.get_running_loop(), abandon)
             self.abandon = self._finalizer = weakref.finalize(self, release_in, os.getpid(), last_resort, self.value)
@@ -112,25 +111,30 @@ def _unless_running(loop: asyncio.AbstractEventLoop, abandon: Callable[[T], None
         abandon(value)
 
 
-@types.coroutine
-def _unseen_by_the_loop(coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Await it without the loop adopting the async generators that it starts.
+class _UnseenByTheLoop(Generic[T]):
+    """Awaits a coroutine without the loop adopting the async generators that it starts.
 
     A loop that shuts down would tear down the one behind an `@asynccontextmanager` before its exit could run.
     """
-    step: Callable[[Any], Any] = coroutine.send
-    value: Any = None
-    while True:
-        hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(None, None)
-        try:
-            awaited = step(value)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-        finally:
-            sys.set_asyncgen_hooks(*hooks)
-        try:
-            step, value = coroutine.send, (yield awaited)
-        except BaseException as error:
-            step, value = coroutine.throw, error
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._coroutine = coroutine
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        coroutine = self._coroutine
+        step: Callable[[Any], Any] = coroutine.send
+        value: Any = None
+        while True:
+            hooks = sys.get_asyncgen_hooks()
+            sys.set_asyncgen_hooks(None, None)
+            try:
+                awaited = step(value)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            finally:
+                sys.set_asyncgen_hooks(*hooks)
+            try:
+                step, value = coroutine.send, (yield awaited)
+            except BaseException as error:
+                step, value = coroutine.throw, error

@@ -16,7 +16,7 @@ import aiohttp
 from yarl import URL
 
 from infermux.errors import InferError
-from infermux.runtime.aio import call_on
+from infermux.runtime.aio import call_on, close_without_loop
 from infermux.runtime.base import NEVER
 from infermux.runtime.loop_local import LoopLocal
 from infermux.transport import failures
@@ -175,19 +175,7 @@ class _Pool:
         for protocol, wrapper in list(self._connector.sockets.items()):
             with contextlib.suppress(OSError, AttributeError):
                 wrapper.shutdown(socket.SHUT_RDWR)
-            _release(protocol.transport)
-
-
-def _release(transport: Any) -> None:
-    """Close the socket of one of asyncio's transports, which would otherwise warn when collected."""
-    tls = getattr(transport, "_ssl_protocol", None)
-    if tls is not None:
-        transport._closed = True
-        transport = tls._transport
-    sock = getattr(transport, "_sock", None)
-    if sock is not None:
-        transport._sock = None
-        sock.close()
+            close_without_loop(protocol.transport)
 
 
 class _Reply(Reply):

@@ -70,7 +70,7 @@ class SseParser(_Lines):
             if not line:
                 name, value, self._name, self._data = self._name, self._data, "", None
                 if value and not value.isspace():
-                    yield name, bytes(value)
+                    yield name, value if type(value) is bytes else bytes(value)
             elif len(line) > limit:
                 raise self._too_long()
             elif self._data is None and line.startswith(b"data: "):

@@ -5,26 +5,23 @@ on HTTP/2, the connection passes to a `Multiplexer`.
 """
 
 import asyncio
-import contextlib
 import copy
-import socket
 import ssl
 import threading
 import time
 from collections.abc import Collection
 from typing import Any, Self
 
-import httpcore
 import httpx
 
 from infermux.errors import InferError
-from infermux.runtime.aio import call_on
 from infermux.runtime.base import NEVER
 from infermux.runtime.loop_local import LoopLocal
 from infermux.transport import failures
-from infermux.transport.base import READ_SIZE, SOCKET_OPTIONS, HttpRequest, Reply, Transport, split_origin
+from infermux.transport.base import HttpRequest, Reply, Transport, split_origin
 from infermux.transport.multiplex import WINDOW, Multiplexer, Stream
 from infermux.transport.network import Network, Route
+from infermux.transport.wire import Http2Agreed, Wire
 
 
 class HttpxTransport(Transport):
@@ -73,7 +70,6 @@ class _Pool:
     """One loop's connections. httpx's own pool would queue requests behind a full one, and cannot give a new one."""
 
     async def __aenter__(self) -> Self:
-        self._loop = asyncio.get_running_loop()
         self._links: dict[str, list[_Link]] = {}
         self._closed = False
         return self
@@ -119,11 +115,8 @@ class _Pool:
         await asyncio.sleep(0)  # the loop closes a socket on its next turn
 
     def abandon(self) -> None:
-        if self._loop.is_running():  # in another thread, as the program exits
-            call_on(self._loop, self._close)
-        else:
-            for link in self._take_all():
-                link.wire.abandon()
+        for link in self._take_all():
+            link.wire.abandon()
 
 
 def _worth_awaiting(links: Collection["_Link"], connect_limit: float) -> "_Link | None":
@@ -137,7 +130,7 @@ class _Link:
     """One connection, from before it is opened. It is the carrier of its stream unless it comes to speak HTTP/2."""
 
     def __init__(self, route: Route, connect_limit: float, tls_lock: threading.Lock) -> None:
-        self.wire = _Wire()
+        self.wire = Wire()
         self.connect_limit = connect_limit
         self.settled = asyncio.Event()
         """Set once it is open or has failed to open."""
@@ -196,7 +189,7 @@ class _Link:
                 try:
                     await self._exchange(stream)
                     stream.end()
-                except _Http2Agreed:
+                except Http2Agreed:
                     shared = self._shared = Multiplexer(self.wire.send, self.wire.hang_up)
                     self.wire.hand_over(shared)
                     await shared.greeted.wait()
@@ -252,7 +245,7 @@ class _Link:
         stream.end(copy.copy(failure))
 
 
-def _client(route: Route, wire: "_Wire", tls_lock: threading.Lock) -> httpx.AsyncHTTPTransport:
+def _client(route: Route, wire: Wire, tls_lock: threading.Lock) -> httpx.AsyncHTTPTransport:
     def offering(*protocols: str) -> ssl.SSLContext | None:
         return route.tls and _Offer(route.tls, protocols, tls_lock)
 
@@ -285,118 +278,3 @@ class _Offer(ssl.SSLContext):
                 return self._context.wrap_bio(*args, **kwargs)
             finally:
                 self._context.set_alpn_protocols(["http/1.1"])
-
-
-class _Http2Agreed(Exception):
-    """Takes a connection out of httpx's hands."""
-
-
-class _Wire(asyncio.Protocol, httpcore.AsyncNetworkBackend, httpcore.AsyncNetworkStream):
-    """The socket under httpx. Unlike httpx's own, it can be written to and closed without waiting."""
-
-    def __init__(self) -> None:
-        self.unread = bytearray()
-        self.answered = False
-        """Whether anything has arrived since the last write."""
-        self.wanted = asyncio.Event()
-        """Cleared to hold the server back."""
-        self.wanted.set()
-        self._layers: list[Any] = []
-        """asyncio's transports: TCP, then TLS to a proxy or to the server, or both."""
-        self._arrived = asyncio.Event()
-        self._ended = False
-        self._error: Exception | None = None
-
-    @property
-    def closed(self) -> bool:
-        return self._ended or any(layer.is_closing() for layer in self._layers)
-
-    async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> Self:
-        # One address at a time: asyncio's happy eyeballs leaks a socket when it is cancelled.
-        transport, _protocol = await asyncio.get_running_loop().create_connection(lambda: self, host, port)
-        self._layers.append(transport)
-        with contextlib.suppress(OSError):  # it may be closed already
-            for option in SOCKET_OPTIONS:
-                transport.get_extra_info("socket").setsockopt(*option)
-        return self
-
-    async def start_tls(
-        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
-    ) -> Self:
-        loop, transport = asyncio.get_running_loop(), None
-        if not self.closed:
-            transport = await loop.start_tls(self._layers[-1], self, ssl_context, server_hostname=server_hostname)
-        if transport is None or self.closed:
-            raise httpcore.ConnectError(self._error)
-        self._layers.append(transport)
-        if transport.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
-            raise _Http2Agreed
-        return self
-
-    def hand_over(self, protocol: asyncio.Protocol) -> None:
-        if self.closed:
-            raise httpcore.ConnectError(self._error)
-        self._layers[-1].set_protocol(protocol)
-        protocol.data_received(bytes(self.unread))
-
-    def data_received(self, data: bytes) -> None:
-        self.unread += data
-        self.answered = True
-        self._arrived.set()
-        if len(self.unread) > READ_SIZE:
-            self._layers[-1].pause_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._ended, self._error = True, exc
-        self._arrived.set()
-
-    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        await self.wanted.wait()
-        while not self.unread and not self._ended:
-            self._arrived.clear()
-            self._layers[-1].resume_reading()
-            await self._arrived.wait()
-        if not self.unread and self._error is not None:
-            raise httpcore.ReadError(self._error)
-        data = bytes(self.unread[:max_bytes])
-        del self.unread[:max_bytes]
-        return data
-
-    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self.answered = False
-        self.send(buffer)
-
-    def send(self, data: bytes) -> None:
-        """There is no need to wait for room: a request's body is in memory already."""
-        if data and not self.closed:
-            self._layers[-1].write(data)
-
-    async def aclose(self) -> None:
-        self.hang_up()
-
-    def hang_up(self) -> None:
-        self._shut_down()
-        for layer in reversed(self._layers):
-            layer.abort()
-        self._layers.clear()
-        self.connection_lost(None)
-
-    def abandon(self) -> None:
-        """Close the socket without the loop's help. asyncio has no public way, and would warn when collecting it."""
-        self._shut_down()
-        for layer in self._layers:
-            if hasattr(layer, "_ssl_protocol"):
-                layer._closed = True
-            elif (sock := getattr(layer, "_sock", None)) is not None:
-                layer._sock = None
-                sock.close()
-        self._layers.clear()
-
-    def _shut_down(self) -> None:
-        # Closing is not enough: a forked child may hold the descriptor.
-        if self._layers and not self._layers[0].is_closing():
-            with contextlib.suppress(OSError):
-                self._layers[0].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-
-    def get_extra_info(self, info: str) -> None:
-        """httpcore asks only to learn what the pool knows already."""

@@ -114,7 +114,7 @@ class Stream(Reply):
     def _tell(self, message: Callable[[Carrier], None]) -> None:
         # Only on the connection's own loop, which also keeps a forked child from writing to its parent's socket.
         if self.carrier is not None:
-            call_on(self._loop, lambda: self.carrier and message(self.carrier))
+            call_on(self._loop, lambda: message(self.carrier) if self.carrier else None)
 
     async def _wait(self, until: float) -> None:
         if time.monotonic() >= until:

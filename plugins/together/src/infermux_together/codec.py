@@ -1,9 +1,8 @@
 """Where Together departs from OpenAI's protocol."""
 
-from collections.abc import Callable
 from typing import Any
 
-from infermux import Call, ChatMessage, Model, OpenAICodec
+from infermux import Call, ChatMessage, Decoder, Model, OpenAICodec
 from infermux_together import replies
 
 
@@ -29,7 +28,7 @@ class TogetherCodec(OpenAICodec):
             tool_call["index"] = index  # Together's schema requires it in a history too
         return wire
 
-    def decoder(self, call: Call) -> Callable[[Any, str], Any]:
+    def decoder(self, call: Call) -> Decoder:
         decode = super().decoder(call)
         is_raw_stream = call.stream and call.request.prompt is not None
         wants_logprobs = bool(call.settings.get("logprobs"))

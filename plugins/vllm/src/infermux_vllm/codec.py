@@ -1,11 +1,12 @@
 """Where vLLM's server departs from OpenAI's protocol."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from infermux import AuthenticationError, Call, ChatMessage, InferError, Model, OpenAICodec
+from infermux import Call, ChatMessage, Decoder, Model, OpenAICodec
 
-KEY_VARIABLE = "VLLM_API_KEY"
+
+def lacks_token_limit(call: Call) -> bool:
+    return call.request.prompt is not None and "max_tokens" not in call.settings
 
 
 def searches_beams(call: Call) -> bool:
@@ -15,6 +16,9 @@ def searches_beams(call: Call) -> bool:
 class VLLMCodec(OpenAICodec):
     def body(self, call: Call) -> dict[str, Any]:
         body = super().body(call)
+        if lacks_token_limit(call) and call.model_info is not None and call.model_info.context_length:
+            # No limit, and null too, means 16 tokens. The server lowers this one to what the prompt leaves.
+            body["max_tokens"] = call.model_info.context_length
         beams = body.pop("num_beams", 1)
         if searches_beams(call):
             # There is no field for the width: `n` is both that and the number of choices.
@@ -28,7 +32,7 @@ class VLLMCodec(OpenAICodec):
             wire["reasoning"] = wire.pop("reasoning_content")
         return wire
 
-    def decoder(self, call: Call) -> Callable[[Any, str], Any]:
+    def decoder(self, call: Call) -> Decoder:
         decode = super().decoder(call)
         if not searches_beams(call):
             return decode
@@ -48,11 +52,3 @@ class VLLMCodec(OpenAICodec):
             if parent := model.extra.get("parent"):  # a LoRA adapter, listed with no length of its own
                 model.context_length = model.context_length or lengths.get(parent)
         return models, cursor
-
-    def error(self, status: int, payload: Any, headers: Mapping[str, str]) -> InferError:
-        # The key is optional, so only this reply, which says nothing more, shows that one is missing.
-        if status == 401 and payload == {"error": "Unauthorized"}:
-            return AuthenticationError(
-                f"the server wants the key that it was started with. Set {KEY_VARIABLE} to it, or pass api_key=."
-            )
-        return super().error(status, payload, headers)

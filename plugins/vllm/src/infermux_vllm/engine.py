@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from infermux import Call, Capabilities, InferClient, UnsupportedError
-from infermux_vllm.codec import KEY_VARIABLE, VLLMCodec, searches_beams
+from infermux import Call, Capabilities, InferClient
+from infermux_vllm.codec import VLLMCodec, lacks_token_limit, searches_beams
 
 _CHAT_ONLY = ("continue_final_message", "reasoning_effort")
 _NOT_WITH_BEAMS = (
@@ -17,7 +17,7 @@ class VLLM(InferClient):
 
     name = "vllm"
     default_base_url = "http://127.0.0.1:8000/v1"
-    default_api_key_env = KEY_VARIABLE
+    default_api_key_env = "VLLM_API_KEY"
     codec = VLLMCodec()
     supports = Capabilities(
         yes=[
@@ -34,20 +34,12 @@ class VLLM(InferClient):
         if call.stream and "prompt_logprobs" in call.settings:
             problems["prompt_logprobs"] = "vLLM leaves them out of a stream"
         if call.request.prompt is not None:
-            self._require_token_limit(call)
             reason = "it applies to chat, and this is a raw prompt"
             problems |= {name: reason for name in _CHAT_ONLY if name in call.settings}
         return problems
 
-    def _require_token_limit(self, call: Call) -> None:
-        """No value asks for "until the end": null also means 16, and one above the context's length is refused."""
-        endpoint = (self.options.endpoints or {}).get("completions", {})
-        sources = (call.settings, call.settings.get("extra_body"), endpoint.get("extra_body"), self.options.extra_body)
-        if all((source or {}).get("max_tokens") is None for source in sources):
-            raise UnsupportedError(
-                "a raw prompt needs max_tokens, or vLLM cuts the answer at 16 tokens. "
-                "Set it to any number up to the model's context length."
-            )
+    def wants_model_info(self, call: Call) -> bool:
+        return lacks_token_limit(call)
 
 
 def _beam_problems(call: Call) -> dict[str, str]:
