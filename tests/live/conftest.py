@@ -39,7 +39,7 @@ def gguf(store):
 
 
 @pytest.fixture(scope="session")
-def _llamacpp(store, gguf):
+def llamacpp(store, gguf):
     with (
         servers.llama_server(store, gguf) as server,
         connect("llamacpp", base_url=server.url, api_key=servers.LLAMA_KEY, proxy=False) as engine,
@@ -48,7 +48,7 @@ def _llamacpp(store, gguf):
 
 
 @pytest.fixture(scope="session")
-def _ollama(store, gguf):
+def ollama(store, gguf):
     with (
         servers.ollama_server(store) as server,
         connect(f"ollama:{servers.SERVED_MODEL}", base_url=server.url, proxy=False) as engine,
@@ -57,7 +57,7 @@ def _ollama(store, gguf):
 
 
 @pytest.fixture(scope="session")
-def _transformers(tmp_path_factory):
+def transformers(tmp_path_factory):
     # Like the servers, one thread: several spin while they wait for each other on a busy machine.
     servers.package("torch").set_num_threads(1)
     servers.package("transformers")
@@ -67,14 +67,14 @@ def _transformers(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _vllm():
+def vllm():
     with connect("vllm", base_url=_VLLM_URL, api_key=_VLLM_KEY) as engine:
         yield Provider(engine, has_key=bool(_VLLM_KEY))
 
 
 @pytest.fixture(scope="session", params=["llamacpp", "ollama", "transformers", *(["vllm"] if _VLLM_URL else [])])
 def provider(request):
-    return request.getfixturevalue(f"_{request.param}")
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

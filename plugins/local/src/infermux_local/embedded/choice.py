@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from typing import Any
 
 import torch
 
@@ -24,13 +25,14 @@ class Choice:
         """The tokens that the model has yet to read: first the prompt, and then the last one written."""
         self._index = index
         self._model = model
+        self._prompt = prompt
         self._sampler = Sampler(model, settings, prompt.tokens, index)
         self._text = TextStream(model.decode, settings.get("stop", ()))
         self._logprobs: deque[tuple[int, TokenLogprob]] = deque()
         """Each with its place in the text, and held back with it."""
         room = (model.context_length or math.inf) - len(prompt.tokens)
         self._tokens_left = min(settings.get("max_tokens", math.inf), room)
-        self._finished = False
+        self._begun = self._finished = False
         if not self._tokens_left:
             self._send("", "length")
 
@@ -56,6 +58,8 @@ class Choice:
             self._send(text, None)
 
     def _send(self, text: str, reason: str | None) -> None:
+        if text and not self._begun:
+            self._begun, text = True, self._opening(text)
         self._finished = reason is not None
         piece = ChatCompletionResponseStreamChoice(
             index=self._index, delta=DeltaMessage(content=text), finish_reason=reason
@@ -67,14 +71,22 @@ class Choice:
                 piece.logprobs.content.append(self._logprobs.popleft()[1])
         self.job.outputs.put(piece)
 
+    def _opening(self, text: str) -> str:
+        """The first text of a reply, as the start of a message."""
+        if not self._prompt.new_turn:
+            return text
+        text = text.removeprefix(" ") if self._model.spaces_first_word else text
+        # Some templates write the tag that opens the reasoning, and the core splits only a reply that has it.
+        return self.job.think_tag + text if self._prompt.text.rstrip().endswith(self.job.think_tag) else text
+
     def _logprob(self, token: int, logits: torch.Tensor) -> TokenLogprob:
         """By the model's own distribution, before any setting changes it."""
         logprobs = logits.log_softmax(0)
         best = logprobs.topk(min(self.job.call.settings.get("top_logprobs", 0), len(logprobs))).indices.tolist()
-        chosen, *others = (self._entry(each, float(logprobs[each])) for each in [token, *best])
-        return TokenLogprob(token=chosen.token, logprob=chosen.logprob, bytes=chosen.bytes, top_logprobs=others)
+        tops = [TopLogprob(**self._fields(each, logprobs)) for each in best]
+        return TokenLogprob(**self._fields(token, logprobs), top_logprobs=tops)
 
-    def _entry(self, token: int, logprob: float) -> TopLogprob:
+    def _fields(self, token: int, logprobs: torch.Tensor) -> dict[str, Any]:
         text = self._model.decode([token])
         encoded = None if "\ufffd" in text else list(text.encode())
-        return TopLogprob(token=text, logprob=logprob, bytes=encoded, extra={"id": token})
+        return {"token": text, "logprob": float(logprobs[token]), "bytes": encoded, "extra": {"id": token}}

@@ -11,7 +11,7 @@ import attrs
 from infermux import Call, Capabilities, ChatCompletionStreamResponse, ConfigError, InferEngine, Model
 from infermux_local.common import chat_only, media_parts
 from infermux_local.embedded.options import TransformersOptions
-from infermux_local.embedded.worker import Worker
+from infermux_local.embedded.worker import Job, Worker
 
 
 class Transformers(InferEngine):
@@ -36,7 +36,8 @@ class Transformers(InferEngine):
         super().__init__(model, **options)
 
     def generate(self, call: Call) -> Iterator[ChatCompletionStreamResponse]:
-        yield from call.resource.worker(call.model).run(call)
+        tags = self.options.reasoning_tags
+        yield from call.resource.worker(call.model).run(Job(call, think_tag=tags[0] if tags else ""))
 
     def unsupported(self, call: Call) -> Mapping[str, str]:
         problems = media_parts(call) | chat_only(call, "continue_final_message")

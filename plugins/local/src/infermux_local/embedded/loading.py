@@ -46,6 +46,7 @@ class LoadedModel:
         )
         self._anchor = tokenizer.encode("a", add_special_tokens=False)
         self._anchor_length = len(tokenizer.decode(self._anchor))
+        self.spaces_first_word = self.decode(self._anchor) == " " + tokenizer.decode(self._anchor)
 
     def decode(self, tokens: list[int]) -> str:
         """The text that tokens add. They follow another, or some tokenizers would drop a space that they start with."""

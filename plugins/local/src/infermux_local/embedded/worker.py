@@ -31,6 +31,8 @@ class Job:
     """One call, as its caller and the worker share it."""
 
     call: Call
+    think_tag: str
+    """What opens the reasoning in a reply, or nothing."""
     outputs: queue.SimpleQueue[ChatCompletionResponseStreamChoice | Exception] = field(
         default_factory=queue.SimpleQueue
     )
@@ -58,8 +60,8 @@ class Worker:
         self._thread = threading.Thread(target=self._work, args=(model, options), name="infermux-model", daemon=True)
         self._thread.start()
 
-    def run(self, call: Call) -> Iterator[ChatCompletionStreamResponse]:
-        job = Job(call)
+    def run(self, job: Job) -> Iterator[ChatCompletionStreamResponse]:
+        call = job.call
         id, created = f"chatcmpl-{os.urandom(12).hex()}", int(time.time())
         unfinished = call.settings.get("n", 1)
         try:
