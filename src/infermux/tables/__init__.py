@@ -1,0 +1,21 @@
+"""The files of a bulk run: rows in from what people save, and tables out."""
+
+from infermux.tables.cells import as_json, as_text, pack, unpack
+from infermux.tables.header import fold_name
+from infermux.tables.reading import read_rows
+from infermux.tables.rows import Row, Rows
+from infermux.tables.writing import check_fits, output_format, write_table
+
+__all__ = [
+    "Row",
+    "Rows",
+    "as_json",
+    "as_text",
+    "check_fits",
+    "fold_name",
+    "output_format",
+    "pack",
+    "read_rows",
+    "unpack",
+    "write_table",
+]

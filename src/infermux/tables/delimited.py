@@ -1,0 +1,128 @@
+"""CSV and TSV. Every cell is text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from infermux.errors import ConfigError
+from infermux.tables.decoding import Text, printable
+from infermux.tables.header import SAMPLE_ROWS, Header, Record, count_wanted, extent, find_header
+from infermux.tables.records import MAX_SPAN, NO_DELIMITER, Dialect, Records
+from infermux.tables.rows import Hints, Row, Rows
+
+_DELIMITERS = ",;\t|"
+_DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
+_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
+def read_delimited(text: Text, hints: Hints, usual: str) -> Rows:
+    """`usual` is the delimiter that the format's name suggests."""
+    lines = text.lines()
+    first = next(lines, "\n")
+    declared = _DECLARED.fullmatch(first)
+    start = hints.header_line or (2 if declared else 1)
+    lines = islice(chain([first], lines), start - 1, None)
+    head = _take_head(lines)
+
+    def sample(dialect: Dialect) -> list[Record]:
+        records = Records(iter(head), dialect, text.name, start)
+        return list(islice(((line, cells) for line, cells, _ in records if extent(cells)), SAMPLE_ROWS))
+
+    given = hints.delimiter or (declared[1] if declared else None)
+    candidates = [_check_delimiter(given)] if given else dict.fromkeys(usual + _DELIMITERS)
+    samples = {delimiter: sample(Dialect(delimiter)) for delimiter in candidates}
+    best = max(samples, key=lambda delimiter: _score(samples[delimiter], hints))
+    dialect = _settle(best, samples[best], hints, given=bool(given))
+    header = Header(sample(dialect), hints, text.name, text.notes, unit="line")
+    if fault := text.fault(header.line, "".join(header.columns)):
+        raise ConfigError(f"The header of {text.name} cannot be read. {fault}")
+    records = Records(chain(head, lines), dialect, text.name, start)
+    return Rows(text.name, _rows(records, header, text, dialect), header.columns, notes=text.notes)
+
+
+def _take_head(lines: Iterator[str]) -> list[str]:
+    head: list[str] = []
+    size = 0
+    for line in lines:
+        head.append(line)
+        size += len(line)
+        if size > MAX_SPAN or (len(head) >= 1000 and size > 20 * len(head)):
+            break
+    return head
+
+
+def _check_delimiter(given: str) -> str:
+    delimiter = _NAMED.get(given.lower(), given)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ConfigError(f"--delimiter takes one character, such as ';', or the word tab. It cannot be {given!r}.")
+    return delimiter
+
+
+def _score(sample: Sequence[Record], hints: Hints) -> tuple[float, ...]:
+    """How much like a table the first rows look with one delimiter."""
+    if not sample:
+        return (1,)  # Nothing but this delimiter.
+    place = find_header(sample, hints)
+    names = sample[place][1]
+    return count_wanted(names, hints), len(names) > 1, _regularity(sample[place:]), -place, len(names)
+
+
+def _regularity(table: Sequence[Record]) -> float:
+    names = table[0][1]
+    return sum(extent(cells) <= len(names) and len(cells) >= extent(names) for _, cells in table) / len(table)
+
+
+def _settle(delimiter: str, sample: Sequence[Record], hints: Hints, *, given: bool) -> Dialect:
+    if not sample:
+        return Dialect(delimiter)
+    place = find_header(sample, hints)
+    names = sample[place][1]
+    spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+    # What looks like a title over a ragged table is the header of one column of sentences.
+    sentences = (
+        len(sample[0][1]) == 1
+        and place > 0
+        and not count_wanted(names, hints)
+        and (spaced or _regularity(sample[place:]) < 0.8)
+    )
+    if not given and (len(names) == 1 or sentences):
+        return Dialect(NO_DELIMITER)
+    return Dialect(delimiter, spaced)
+
+
+def _rows(records: Records, header: Header, text: Text, dialect: Dialect) -> Iterator[Row]:
+    columns, names, width = header.columns, header.cells, header.width
+    repeated = joined = False
+    for line, cells, error in records:
+        if line <= header.line:
+            if error and line == header.line:
+                raise ConfigError(f"The header of {text.name} cannot be read. {error}")
+            continue
+        if not (cells and cells[0].strip()) and not extent(cells):
+            continue
+        if cells == names and width > 1:
+            if not repeated:
+                text.notes.append(f"Skipped the header wherever {text.name} repeats it, first on line {line}.")
+            repeated = True
+            continue
+        if len(records.taken) > 2 and not joined and _look_like_rows(records.taken, dialect, width):
+            joined = True
+            text.notes.append(
+                f"Read lines {line} to {line + len(records.taken) - 1} of {text.name} as one row, because of the "
+                f"quote on line {line}. If they are separate rows, close that quote."
+            )
+        if text.damaged and (fault := text.fault(line, "".join(cells))):
+            cells, error = [printable(cell) for cell in cells], fault
+        if len(cells) == width == len(columns):
+            yield Row(line, dict(zip(columns, cells, strict=True)), error)
+            continue
+        if len(cells) < width:
+            error = error or (
+                f"Line {line} has {len(cells)} of the header's {width} cells. "
+                "Add the missing ones, or quote the cell that has a line break."
+            )
+        yield header.row(line, cells + [""] * (width - len(cells)), error)
+
+
+def _look_like_rows(lines: list[str], dialect: Dialect, width: int) -> bool:
+    return width > 1 and all(line.count(dialect.delimiter) == width - 1 for line in lines)

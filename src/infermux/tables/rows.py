@@ -1,0 +1,56 @@
+"""What every reader gives."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from infermux.errors import ConfigError
+
+MAX_ROW = 32_000_000
+"""Characters in a row: room for a photograph in base64."""
+
+
+@dataclass(slots=True)
+class Row:
+    line: int
+    """Where the row starts, from 1: the line, the sheet's row or the item's number."""
+    data: dict[str, Any]
+    """The row as read. A malformed row has whatever keeps its text from being lost."""
+    error: str | None = None
+    """Why the row is malformed."""
+
+
+@dataclass(slots=True)
+class Rows:
+    """An input. It is iterated once."""
+
+    name: str
+    """For messages: the path, "stdin" or "the input"."""
+    source: Iterable[Row] = field(repr=False)
+    columns: list[str] | None = None
+    """A table's header, with blank and repeated names made unique. None where each row has its own keys."""
+    schema: bytes | None = None
+    """A Parquet input's serialised Arrow schema."""
+    notes: list[str] = field(default_factory=list)
+    """Assumptions worth telling the user. The list may grow while the rows are read."""
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.source)
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What the user said about a table's layout."""
+
+    delimiter: str | None
+    sheet: str | None
+    header_line: int | None
+    wanted: Collection[str]
+    """The folded names of the columns that the run uses."""
+
+
+def too_long(name: str, line: int) -> ConfigError:
+    return ConfigError(
+        f"The row on line {line} of {name} has more than {MAX_ROW:,} characters. "
+        "Shorten it, or name the file's real format with --format."
+    )

@@ -1,0 +1,89 @@
+"""Chooses an output's format, and writes CSV and TSV."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, BinaryIO
+
+from infermux.errors import ConfigError
+from infermux.protocol import jsontext
+from infermux.tables.cells import as_text
+from infermux.tables.libraries import require
+
+_FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv", ".xlsx": "xlsx", ".parquet": "parquet"}
+_LIBRARIES = {"xlsx": "openpyxl", "parquet": "pyarrow.parquet"}
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?%?\s*")
+
+
+def output_format(path: str | os.PathLike[str]) -> str:
+    """The format that the path's extension names. Raises ConfigError if it cannot be written."""
+    format = _FORMATS.get(PurePath(path).suffix.lower())
+    if format is None:
+        raise ConfigError(f"The output's name, {os.fspath(path)}, must end in .jsonl, .csv, .tsv, .xlsx or .parquet.")
+    if format in _LIBRARIES:
+        require(_LIBRARIES[format])
+    return format
+
+
+def check_fits(format: str, rows: int, columns: int) -> None:
+    """Raise ConfigError if the format cannot hold a table of this size under its header."""
+    for count, limit, what in (rows, _SHEET_ROWS - 1, "rows"), (columns, _SHEET_COLUMNS, "columns"):
+        if format == "xlsx" and count > limit:
+            raise ConfigError(
+                f"The output has {count:,} {what}, and an xlsx sheet holds {limit:,}. Write .csv, .parquet or .jsonl."
+            )
+
+
+def write_table(
+    file: BinaryIO,
+    format: str,
+    kept: Sequence[str],
+    added: Mapping[str, type],
+    rows: Callable[[], Iterable[Sequence[Any]]],
+    schema: bytes | None = None,
+) -> list[str]:
+    """Write a table, and return notes for the user. The file is left open.
+
+    Each row has the values of the user's `kept` columns, then of the `added` ones. `rows` may be called more than
+    once. `schema` is that of a Parquet input.
+    """
+    return _write_delimited(file, {"csv": ",", "tsv": "\t"}[format], kept, added, rows())
+
+
+def _write_delimited(
+    file: BinaryIO, delimiter: str, kept: Sequence[str], added: Mapping[str, type], rows: Iterable[Sequence[Any]]
+) -> list[str]:
+    buffer = io.StringIO(newline="")
+    writer = csv.writer(buffer, delimiter=delimiter)
+    texts = [place for place, kind in enumerate(added.values(), len(kept)) if kind is str]
+    guarded = 0
+
+    def flush() -> None:
+        file.write(jsontext.mend(buffer.getvalue()).encode())
+        buffer.seek(0)
+        buffer.truncate()
+
+    buffer.write("\ufeff")  # Without the mark, Excel reads UTF-8 as the system's code page.
+    writer.writerow([*kept, *added])
+    for row in rows:
+        cells = [cell if type(cell) is str else as_text(cell) for cell in row]
+        for place in texts:
+            if _FORMULA.match(cells[place]) and not _NUMBER.fullmatch(cells[place]):
+                cells[place] = "'" + cells[place]
+                guarded += 1
+        writer.writerow(cells)
+        if buffer.tell() > 65_536:
+            flush()
+    flush()
+    if not guarded:
+        return []
+    return [
+        f"Put an apostrophe before {guarded:,} cell{'s' * (guarded > 1)} that a spreadsheet would run as a formula. "
+        "For the exact text, write .xlsx, .parquet or .jsonl."
+    ]
