@@ -92,7 +92,7 @@ def _settle(delimiter: str, sample: Sequence[Record], hints: Hints, *, given: bo
 
 def _rows(records: Records, header: Header, text: Text, dialect: Dialect) -> Iterator[Row]:
     columns, names, width = header.columns, header.cells, header.width
-    repeated = joined = False
+    joined = False
     for line, cells, error in records:
         if line <= header.line:
             if error and line == header.line:
@@ -100,10 +100,7 @@ def _rows(records: Records, header: Header, text: Text, dialect: Dialect) -> Ite
             continue
         if not (cells and cells[0].strip()) and not extent(cells):
             continue
-        if cells == names and width > 1:
-            if not repeated:
-                text.notes.append(f"Skipped the header wherever {text.name} repeats it, first on line {line}.")
-            repeated = True
+        if cells == names and header.is_repeated(line, cells):
             continue
         if len(records.taken) > 2 and not joined and _look_like_rows(records.taken, dialect, width):
             joined = True

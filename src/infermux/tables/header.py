@@ -76,7 +76,8 @@ class Header:
             raise ConfigError(f"{name} has no header on {unit} {hints.header_line}. Check --header-line.")
         place = find_header(sample, hints) if sample else 0
         self.line, self.cells = sample[place] if sample else (0, [])
-        self._unit = unit
+        self._name, self._unit, self._notes = name, unit, notes
+        self._repeated = False
         self._places = [
             index
             for index in range(len(self.cells))
@@ -90,6 +91,15 @@ class Header:
                 f"Took {unit} {self.line} of {name} as the header and skipped {place} {unit}{'s' * (place > 1)} "
                 f"above it, starting with {first[:40]!r}. If that is wrong, use --header-line."
             )
+
+    def is_repeated(self, line: int, cells: Sequence[Any]) -> bool:
+        """Whether the cells are the header again, as in files that were joined. One word alone may be data."""
+        if cells != self.cells or len(self.columns) < 2:
+            return False
+        if not self._repeated:
+            self._repeated = True
+            self._notes.append(f"Skipped the header wherever {self._name} repeats it, first on {self._unit} {line}.")
+        return True
 
     def row(self, line: int, cells: Sequence[Any], error: str | None = None) -> Row:
         """Line the cells up under the columns. Strays join the last one, so that an output table shows them."""

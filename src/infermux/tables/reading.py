@@ -19,11 +19,12 @@ from infermux.tables.delimited import read_delimited
 from infermux.tables.header import count_wanted, fold_name
 from infermux.tables.jsonrows import JsonRows
 from infermux.tables.objects import read_objects
+from infermux.tables.parquet import read_parquet
 from infermux.tables.rows import Hints, Rows
+from infermux.tables.sheets import read_xlsx
 
 _FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "txt")
 _ALIASES = {"ndjson": "jsonl", "jsonlines": "jsonl", "tab": "tsv", "xlsm": "xlsx", "pq": "parquet", "text": "txt"}
-_GZIP = b"\x1f\x8b"
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": "an old Excel file (.xls), or has a password. Save it as .xlsx with no password",
     rb"%PDF-": "a PDF. Export the data as CSV or xlsx",
@@ -72,7 +73,13 @@ def _read_file(
 ) -> Rows:
     start = file.read(BLOCK)
     named = asked or _format_named(PurePath(name.lower().removesuffix(".gz")).suffix)
-    if start.startswith((_GZIP, b"PK\x03\x04", b"PAR1\x15")):
+    if start.startswith(b"PK\x03\x04"):
+        return read_xlsx(_rewound(file, start, stack), name, hints, stack)
+    if hints.sheet is not None:
+        raise ConfigError(f"{name} is not an xlsx workbook, so it has no sheets. Leave out --sheet.")
+    if start.startswith(b"PAR1\x15"):
+        return read_parquet(_rewound(file, start, stack), name)
+    if start.startswith(b"\x1f\x8b"):
         file = _rewound(file, start, stack)
         chunks = _chunks(stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")), name)
     else:
@@ -80,8 +87,6 @@ def _read_file(
             if re.match(signature, start):
                 raise ConfigError(f"{name} is {problem}.")
         chunks = chain([start], _chunks(file, name))
-    if hints.sheet is not None:
-        raise ConfigError(f"{name} is not a workbook, so it has no sheets. Leave out --sheet.")
     text = Text(chunks, name, encoding)
     format = asked if asked not in (None, "xlsx", "parquet") else _text_format(text, named, hints)
     if format in ("csv", "tsv"):
@@ -139,7 +144,7 @@ def _open(path: str) -> IO[bytes]:
 
 def _rewound(file: IO[bytes], start: bytes, stack: ExitStack) -> IO[bytes]:
     if not file.seekable():
-        copy = stack.enter_context(tempfile.TemporaryFile())
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         copy.write(start)
         shutil.copyfileobj(file, copy)
         file = copy

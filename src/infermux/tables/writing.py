@@ -12,11 +12,11 @@ from infermux.errors import ConfigError
 from infermux.protocol import jsontext
 from infermux.tables.cells import as_text
 from infermux.tables.libraries import require
+from infermux.tables.to_parquet import write_parquet
+from infermux.tables.to_xlsx import check_size, write_xlsx
 
 _FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv", ".xlsx": "xlsx", ".parquet": "parquet"}
 _LIBRARIES = {"xlsx": "openpyxl", "parquet": "pyarrow.parquet"}
-_SHEET_ROWS = 1_048_576
-_SHEET_COLUMNS = 16_384
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d+)*\.?|\.\d+)([eE][+-]?\d+)?%?\s*")
 
@@ -33,11 +33,8 @@ def output_format(path: str | os.PathLike[str]) -> str:
 
 def check_fits(format: str, rows: int, columns: int) -> None:
     """Raise ConfigError if the format cannot hold a table of this size under its header."""
-    for count, limit, what in (rows, _SHEET_ROWS - 1, "rows"), (columns, _SHEET_COLUMNS, "columns"):
-        if format == "xlsx" and count > limit:
-            raise ConfigError(
-                f"The output has {count:,} {what}, and an xlsx sheet holds {limit:,}. Write .csv, .parquet or .jsonl."
-            )
+    if format == "xlsx":
+        check_size(rows, columns)
 
 
 def write_table(
@@ -53,6 +50,10 @@ def write_table(
     Each row has the values of the user's `kept` columns, then of the `added` ones. `rows` may be called more than
     once. `schema` is that of a Parquet input.
     """
+    if format == "xlsx":
+        return write_xlsx(file, [*kept, *added], rows)
+    if format == "parquet":
+        return write_parquet(file, kept, added, rows, schema)
     return _write_delimited(file, {"csv": ",", "tsv": "\t"}[format], kept, added, rows())
 
 
