@@ -43,7 +43,7 @@ $(VENV)/.embedded: $(VENV)/.core
 	@touch $@
 
 $(VENV)/.test: $(VENV)/.core
-	$(INSTALL) -e '.[http2]' --group test
+	$(INSTALL) -e '.[http2,files,cost]' --group test
 	@touch $@
 
 $(VENV)/.lint $(VENV)/.package $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core

@@ -128,7 +128,7 @@ def test_gevent(server):
         def read(prompt):
             return "".join(chunk.text for chunk in engine.stream(prompt))
         print([job.get() for job in [gevent.spawn(read, prompt) for prompt in prompts]] == prompts)
-        halves = [gevent.spawn(engine.infer, half) for half in (prompts[:10], prompts[10:])]
+        halves = [gevent.spawn(engine.infer, half, concurrency=10) for half in (prompts[:10], prompts[10:])]
         print([response.text for half in halves for response in half.get()] == prompts)
     """
     assert run_program(program, server.url).split() == ["True", "True"]

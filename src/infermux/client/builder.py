@@ -6,7 +6,8 @@ import base64
 import inspect
 import os
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from infermux.client.address import Address
@@ -45,6 +46,9 @@ class RequestBuilder:
             self._secrets.append(address.credentials[1] or address.credentials[0])
         # Credentials given some other way stand in for the provider's key.
         self._has_credentials = bool(self._secrets) or "authorization" in self._removed
+        key = options.api_key if isinstance(options.api_key, Hashable) else id(options.api_key)
+        self.credentials: Hashable = (key, options.api_key_env, *self._secrets)
+        """Equal for two engines whose requests count toward the same account."""
 
     async def build(
         self, engine: HttpEngine, operation: Operation, runtime: Runtime, until: float, *, stream: bool
@@ -128,9 +132,9 @@ async def _ask_for_key(ask: Any, runtime: Runtime, until: float) -> str:
         if inspect.isawaitable(answer):
             pending = answer
             answer = await call_on_loop(runtime, lambda: pending, until)
-    except (InferError, TimeoutError):
-        raise
     except Exception as error:
+        if isinstance(error, InferError) or (isinstance(error, TimeoutError) and time.monotonic() >= until):
+            raise
         raise ConfigError(f"the api_key function raised {type(error).__name__}. Mend it, or pass a key.") from error
     if not isinstance(answer, str) or not answer.strip():
         raise ConfigError("the api_key function gave no key. It must return text that is not empty.")

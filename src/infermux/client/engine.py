@@ -16,12 +16,13 @@ from infermux.engine.base import InferEngine, listed
 from infermux.engine.call import Call
 from infermux.engine.exchange import DEFAULT_TIMEOUT, timed_out
 from infermux.engine.options import Options
-from infermux.engine.retry import wait_to_retry
+from infermux.engine.retry import retry_delay
 from infermux.engine.source import Source
 from infermux.errors import ConfigError, ConnectError, InferError, NotFoundError, ProtocolError
 from infermux.protocol import Model, ModelList
 from infermux.protocol.record import unknown_name
 from infermux.runtime.base import NEVER, Runtime
+from infermux.runtime.channel import sleep
 from infermux.transport.base import HttpRequest
 
 _MOST_PAGES = 1000
@@ -91,6 +92,7 @@ class HttpEngine(InferEngine):
                 raise ConfigError(unknown_name("endpoint", endpoint, self.codec.endpoints), provider=self.name)
         self._origin = f"{self.name}@{self._address.origin.partition('://')[2]}"
         self._requests = RequestBuilder(self.options, self._address, self.default_headers())
+        self._limiter_key = (self._limits, self._requests.credentials)
         self._listed: ModelList | None = None
 
     def _source(self, call: Call, runtime: Runtime) -> Source:
@@ -153,8 +155,9 @@ class HttpEngine(InferEngine):
                 attempt.close()
             error.provider = self.name
             attempt.describe(error)
-            if not await wait_to_retry(runtime, error, attempts, self.options, deadline):
+            if (delay := retry_delay(error, attempts, self.options, deadline)) is None:
                 raise error
+            await sleep(runtime, delay)
 
     def _release(self) -> None:
         super()._release()

@@ -43,7 +43,8 @@ def read_chunk(
     chunk.created = created if type(created) is int else _count(created)
     chunk.model = model if type(model) is str else None
     chunk.usage = None if usage is None else read_usage(usage)
-    chunk.choices = pieces = []
+    pieces: list[ChatCompletionResponseStreamChoice] = []
+    chunk.choices = pieces
     chunk.extra = payload
     for choice in pop("choices", None) or ():
         if choice is None:

@@ -57,6 +57,7 @@ class HttpOptions(Options):
         *("api_key", "api_key_env", "headers", "extra_query", "extra_body", "endpoints", "remove_from_body"),
         *("follow_redirects", "max_event_bytes", "max_body_bytes", "max_stream_bytes"),
     }
+    shapes_answers: ClassVar[frozenset[str]] = Options.shapes_answers | {"extra_body", "endpoints", "remove_from_body"}
 
     base_url: str | None = attrs.field(default=None, repr=False)
     host: str | None = attrs.field(default=None, repr=False)

@@ -4,6 +4,7 @@ The body is believed over the status, since servers report a spent quota as 429,
 mistake as 500, and any of them inside a 200.
 """
 
+import json
 import math
 import re
 import time
@@ -74,7 +75,7 @@ def is_error(payload: Any) -> bool:
 def classify(status: int, payload: Any, headers: Mapping[str, str]) -> errors.InferError:
     """`payload` is the body as JSON, or as text if it is not JSON."""
     body = _flattened(payload)
-    message = _message_in(body) or (payload if isinstance(payload, str) else jsontext.dumps(payload).decode())
+    message = _message_in(body) or (payload if isinstance(payload, str) else _as_text(payload))
     labels = [body.get(name) for name in ("code", "error_code", "type", "error_type", "status")]
     names = [label for label in labels if isinstance(label, str) and label != "error" and not label.isdigit()]
     codes, words = " ".join(names).lower(), message[:2000].lower()
@@ -121,6 +122,10 @@ def _flattened(payload: Any) -> dict[str, Any]:
         if isinstance(inner, dict) or (isinstance(inner, list) and name.startswith("error")):
             body.update({key: value for key, value in _flattened(inner).items() if value is not None})
     return body
+
+
+def _as_text(payload: Any) -> str:
+    return json.dumps(payload, ensure_ascii=False)  # not `jsontext.dumps`, which may refuse NaN
 
 
 def _message_in(body: dict[str, Any]) -> str | None:

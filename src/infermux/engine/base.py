@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, overload
 
 from infermux.engine import intake, many, settings, support
@@ -14,15 +14,18 @@ from infermux.engine.generators import InlineSource, PumpedSource, as_infer_erro
 from infermux.engine.intake import Conversation, RequestLike
 from infermux.engine.metrics import Metric
 from infermux.engine.options import Options
+from infermux.engine.pipeline import Pipeline
 from infermux.engine.resources import Resources
 from infermux.engine.settings import ConfigLike
 from infermux.engine.source import Source
 from infermux.engine.streams import AsyncStream, Stream
 from infermux.errors import ConfigError, InferError, NotFoundError
+from infermux.limits.limiter import Limiter, Limiters, Limits
 from infermux.protocol import ChatCompletionResponse, InferRequest, Model, ModelList
 from infermux.runtime.base import NEVER, Runtime, run_blocking
 from infermux.runtime.blocking import BlockingRuntime
 from infermux.runtime.channel import call_blocking, call_on_loop
+from infermux.runtime.process import ProcessLocal
 
 _Many = Sequence[str | InferRequest | Conversation]
 
@@ -42,7 +45,7 @@ class InferEngine:
     default_model: ClassVar[str | None] = None
 
     options: Options
-    _RUNTIME_STATE: ClassVar[tuple[str, ...]] = ("_blocking", "_resources", "_parent")
+    _RUNTIME_STATE: ClassVar[tuple[str, ...]] = ("_blocking", "_resources", "_parent", "_limiters", "_limiter_key")
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -57,12 +60,16 @@ class InferEngine:
         """Make what this engine shares with those that `with_options` derives from it."""
         self._parent: InferEngine | None = None
         self._blocking = BlockingRuntime()
+        self._limiters = ProcessLocal(Limiters, lambda _: None)
         self._resources = Resources(functools.partial(type(self).resource, self.options))
 
     def _configure(self) -> None:
         """Work out what follows from the options."""
-        self._defaults = settings.settings_of(self.options.config)
+        options = self.options
+        self._defaults = settings.settings_of(options.config)
         self._origin = self.name
+        self._limits = Limits(options.concurrency, options.rpm, options.tpm, options.pause)
+        self._limiter_key: Hashable = self._limits
 
     @property
     def model(self) -> str | None:
@@ -278,14 +285,12 @@ class InferEngine:
                 metric.update(response)
             return response
 
-        options = self.options if concurrency is None else self.options.changed({"concurrency": concurrency})
         calls = many.prepare_all(requests, lambda request: self._prepare(request, shared, model, stream=False))
         for call in calls:
             if self._needs_models(call):
                 await self._consult_models(call, runtime)
         with many.reporting(len(calls), watchers, use_tqdm) as report:
-            workers = options.concurrency or many.DEFAULT_CONCURRENCY
-            return await many.run_all(runtime, calls, lambda call, on: Exchange(self, call, on).run(), workers, report)
+            return await many.run_all(Pipeline(self, runtime, concurrency), calls, report)
 
     async def _model_list(self, runtime: Runtime, deadline: float = NEVER) -> ModelList:
         limits = self.options.timeout or DEFAULT_TIMEOUT
@@ -307,6 +312,9 @@ class InferEngine:
             raise NotFoundError(
                 f"there is no model {self.model!r}. Choose one of: {listed(models)}.", provider=self.name
             )
+
+    def _limiter(self) -> Limiter:
+        return self._limiters.get().get(self._limiter_key, self._limits)
 
     def _needs_models(self, call: Call) -> bool:
         return False

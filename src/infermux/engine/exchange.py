@@ -10,20 +10,24 @@ The rules:
 from __future__ import annotations
 
 import dataclasses
+import enum
 import time
 from collections import deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from infermux.engine import estimate
 from infermux.engine.assembler import Assembler
 from infermux.engine.call import Call, Output
 from infermux.engine.options import Timeout
-from infermux.engine.retry import log, wait_to_retry
+from infermux.engine.retry import log, retry_delay
 from infermux.engine.source import Source
 from infermux.engine.support import check_reply
 from infermux.errors import IncompleteResponseError, InferError, InferTimeoutError, ProtocolError
+from infermux.limits.limiter import Ticket
 from infermux.protocol import ChatCompletionResponse, ChatCompletionStreamResponse, Timings
 from infermux.runtime.base import NEVER, Runtime
+from infermux.runtime.channel import sleep
 
 if TYPE_CHECKING:
     from infermux.engine.base import InferEngine
@@ -35,8 +39,16 @@ _MOST_HELD = 256
 _FAILED_ENDINGS = frozenset({"abort", "error", "server_interrupted"})
 
 
+class Turn(enum.Enum):
+    """How a call waits for the engine's limits. In bulk, that wait counts toward neither time limits nor timings."""
+
+    SINGLE = enum.auto()
+    FIXED = enum.auto()
+    ADAPTIVE = enum.auto()
+
+
 class Exchange:
-    def __init__(self, engine: InferEngine, call: Call, runtime: Runtime) -> None:
+    def __init__(self, engine: InferEngine, call: Call, runtime: Runtime, turn: Turn = Turn.SINGLE) -> None:
         self.chunks: deque[ChatCompletionStreamResponse] = deque()
         """Ready for the caller."""
         self.response: ChatCompletionResponse | None = None
@@ -45,6 +57,9 @@ class Exchange:
         self._runtime = runtime
         self._limits = engine.options.timeout or DEFAULT_TIMEOUT
         self._choices = call.settings.get("n", 1)
+        self._turn = turn
+        self._limiter = engine._limiter()
+        self._ticket: Ticket | None = None
         self._source: Source | None = None
         self.error: InferError | None = None
         self._started = 0.0
@@ -64,9 +79,18 @@ class Exchange:
 
     async def run(self) -> ChatCompletionResponse:
         """The whole of a call that is not streamed."""
-        await self.fill()
-        assert self.response is not None
-        return self.response
+        await self._advance(only_open=False)
+        if self.response is not None:
+            return self.response
+        assert self.error is not None
+        try:
+            raise self.error
+        finally:
+            self.error = None  # or it and its traceback keep each other alive
+
+    @property
+    def is_sending(self) -> bool:
+        return self._source is not None
 
     async def open(self) -> None:
         """Send the request, and raise if it is refused."""
@@ -87,6 +111,11 @@ class Exchange:
         self._closed = True
         if self._source is not None:
             self._source.close()
+        self._return_ticket(None)
+
+    def _return_ticket(self, outcome: ChatCompletionResponse | InferError | None) -> None:
+        if self._ticket is not None:
+            self._limiter.release(self._ticket, outcome)
 
     async def _advance(self, *, only_open: bool) -> None:
         try:
@@ -103,8 +132,9 @@ class Exchange:
                         self.error = error
                         return
         except BaseException:
-            self.error = self._described(IncompleteResponseError("the call was cancelled.", retryable=False))
             self.close()
+            if self.response is None:
+                self.error = self._described(IncompleteResponseError("the call was cancelled.", retryable=False))
             raise
 
     async def _attempt(self) -> None:
@@ -118,10 +148,25 @@ class Exchange:
         self._attempts += 1
         if self._engine._needs_models(self._call):
             await self._engine._consult_models(self._call, self._runtime)
+        if self._turn is not Turn.SINGLE or self._limiter.holds_single_calls:
+            await self._wait_for_turn()
         self._source = self._engine._source(self._call, self._runtime)
         now = time.monotonic()
         await self._source.open(min(now + self._allowance, self._call.deadline))
         self._allowance -= time.monotonic() - now
+
+    async def _wait_for_turn(self) -> None:
+        call, began = self._call, time.monotonic()
+        tokens = estimate.prompt_tokens(call) + estimate.answer_tokens(call)
+        ticket = self._ticket = Ticket(tokens, adaptive=self._turn is Turn.ADAPTIVE)
+        until = call.deadline if self._turn is Turn.SINGLE else NEVER
+        await self._limiter.acquire(self._runtime, ticket, until, ahead=self._attempts > 1)
+        if self._closed:
+            raise IncompleteResponseError("the stream was closed.", retryable=False)
+        if self._turn is not Turn.SINGLE:
+            waited = time.monotonic() - began
+            self._started += waited
+            call.deadline += waited
 
     async def _read(self) -> None:
         source = self._source
@@ -191,6 +236,7 @@ class Exchange:
         check_reply(self._call, response)
         self.response = response
         await source.release()
+        self._return_ticket(response)
 
     def so_far(self) -> ChatCompletionResponse:
         call, response = self._call, self._assembler.response()
@@ -226,11 +272,15 @@ class Exchange:
         source, self._source = self._source, None
         if source is not None:
             source.close()
-        # With no source, the failure was in finding the model, which has had retries of its own.
-        again = source is not None and not self._delivered and not self._closed
-        if again and await wait_to_retry(
-            self._runtime, error, self._attempts, self._engine.options, self._call.deadline
-        ):
+        # With no source, the failure was in finding the model, which has retries of its own, or in the queue.
+        options, again = self._engine.options, source is not None and not self._delivered and not self._closed
+        delay = retry_delay(error, self._attempts, options, self._call.deadline) if again else None
+        will_go_on = delay is not None or self._turn is not Turn.SINGLE
+        if will_go_on and error.retryable and 0 < (error.retry_after or 0) <= options.max_retry_wait:
+            self._limiter.pause(error.retry_after or 0)
+        self._return_ticket(error)
+        if delay is not None:
+            await sleep(self._runtime, delay)
             return not self._closed
         self._engine._failed(error)
         log.info("the call failed after %d attempts: %s", self._attempts, error)

@@ -3,18 +3,14 @@
 import contextlib
 import functools
 import sys
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from infermux.engine.call import Call
 from infermux.engine.metrics import Metric
-from infermux.errors import BulkError, ConfigError, IncompleteResponseError, InferError
+from infermux.engine.pipeline import Outcome, Pipeline
+from infermux.errors import BulkError, ConfigError, InferError
 from infermux.protocol import ChatCompletionResponse
-from infermux.runtime.base import Runtime
-from infermux.runtime.channel import Channel
-
-DEFAULT_CONCURRENCY = 32
 
 
 def prepare_all(requests: Iterable[Any], prepare: Callable[[Any], Call]) -> list[Call]:
@@ -38,46 +34,20 @@ def checked_metrics(metrics: Iterable[Metric] | Metric | None) -> list[Metric]:
 
 
 async def run_all(
-    runtime: Runtime,
-    calls: Sequence[Call],
-    run: Callable[[Call, Runtime], Awaitable[ChatCompletionResponse]],
-    concurrency: int,
-    on_result: Callable[[ChatCompletionResponse | InferError], None],
+    pipeline: Pipeline[int], calls: Sequence[Call], on_result: Callable[[Outcome], None]
 ) -> list[ChatCompletionResponse]:
     """The responses in input order. `on_result` runs in the caller's thread. Raises BulkError."""
-    waiting = deque(enumerate(calls))
-    outcomes: Channel[tuple[int, Any]] = Channel()
-
-    async def work(worker_runtime: Runtime) -> None:
-        while waiting:
-            index, call = waiting.popleft()
-            try:
-                outcomes.put((index, await run(call, worker_runtime)))
-            except Exception as error:
-                outcomes.put((index, error))
-            except BaseException:
-                outcomes.close()
-                raise
-
     results: list[Any] = [None] * len(calls)
-    remaining = len(calls)
-    cancels = []
-    try:
-        for _ in range(min(concurrency, len(calls))):
-            cancels.append(runtime.start(work))
-        while remaining and (batch := await outcomes.take(runtime)):
-            for index, result in batch:
-                if isinstance(result, Exception) and not isinstance(result, InferError):
-                    raise result
+    submitted = 0
+    with contextlib.closing(pipeline):
+        while submitted < len(calls) or pipeline:
+            while submitted < len(calls) and pipeline.has_room:
+                pipeline.submit(submitted, calls[submitted])
+                submitted += 1
+            for index, result in await pipeline.take():
                 results[index] = result
-                remaining -= 1
                 on_result(result)
-    finally:
-        if remaining:
-            for cancel in cancels:
-                cancel()
-    stopped = IncompleteResponseError("the engine was closed during the call.")
-    return _all_or_error([result or stopped for result in results])
+    return _all_or_error(results)
 
 
 def _all_or_error(results: list[ChatCompletionResponse | InferError]) -> list[ChatCompletionResponse]:

@@ -1,6 +1,7 @@
 """The options that every engine takes."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self, get_type_hints
 
@@ -16,6 +17,11 @@ from infermux.protocol.request import SETTINGS, RequestConfig
 def _seconds(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
     if value is not None and not (matches(value, float) and value > 0):
         raise ConfigError(f"the {field.name} time limit must be a number of seconds above 0, or None; got {value!r}.")
+
+
+def _positive(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise ConfigError(f"the option {field.name} must be above 0, not {value}. For no limit, leave it out.")
 
 
 def at_least(minimum: float) -> Any:
@@ -68,9 +74,12 @@ class Options:
 
     per_call: ClassVar[frozenset[str]] = frozenset(
         {"model", "config", "timeout", "max_retries", "max_retry_wait", "on_unsupported", "reasoning_tags"}
-        | {"concurrency"}
+        | {"concurrency", "rpm", "tpm", "pause"}
     )
     """The options that `with_options` may change, since no connection or resource depends on them."""
+
+    shapes_answers: ClassVar[frozenset[str]] = frozenset({"reasoning_tags"})
+    """The options that change what a request's answer is. A run does not reuse answers from other values of them."""
 
     model: str | None = None
     config: RequestConfig | None = attrs.field(default=None, converter=_as_config)
@@ -79,6 +88,10 @@ class Options:
     max_retry_wait: float = attrs.field(default=120, validator=at_least(0))
     """A server that asks for a longer wait than this gets no retry."""
     concurrency: int | None = attrs.field(default=None, validator=at_least(1))
+    """None adapts in bulk, and puts no limit on single calls."""
+    rpm: float | None = attrs.field(default=None, validator=_positive)
+    tpm: float | None = attrs.field(default=None, validator=_positive)
+    pause: float | None = attrs.field(default=None, validator=at_least(0))
     on_unsupported: Literal["raise", "drop"] = "raise"
     reasoning_tags: tuple[str, str] | None = attrs.field(default=("<think>", "</think>"), converter=_as_tags)
 

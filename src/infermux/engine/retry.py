@@ -6,8 +6,6 @@ import time
 
 from infermux.engine.options import Options
 from infermux.errors import InferError
-from infermux.runtime.base import Runtime
-from infermux.runtime.channel import sleep
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 8.0
@@ -18,19 +16,18 @@ log.addHandler(logging.NullHandler())
 _jitter = random.SystemRandom()
 
 
-async def wait_to_retry(runtime: Runtime, error: InferError, attempts: int, options: Options, deadline: float) -> bool:
-    """Wait as long as the failure calls for. False, at once, if there is to be no other attempt."""
+def retry_delay(error: InferError, attempts: int, options: Options, deadline: float) -> float | None:
+    """Seconds until the next attempt, or None if there is to be none."""
     if not error.retryable or attempts > options.max_retries:
-        return False
+        return None
     asked = error.retry_after
     if asked is None:
-        delay = min(_FIRST_BACKOFF * 2 ** min(attempts - 1, 16), _LONGEST_BACKOFF) * _jitter.uniform(0.5, 1)
-    elif asked > options.max_retry_wait or time.monotonic() + asked >= deadline:
-        return False
-    else:
+        delay = min(_FIRST_BACKOFF * 2.0 ** min(attempts - 1, 16), _LONGEST_BACKOFF) * _jitter.uniform(0.5, 1)
+    elif asked <= options.max_retry_wait:
         delay = asked + min(asked / 10, 1) * _jitter.random()
+    else:
+        return None
     if time.monotonic() + delay >= deadline:
-        return False
+        return None
     log.info("attempt %d failed, and the next is in %.2f s: %s", attempts, delay, error)
-    await sleep(runtime, delay)
-    return True
+    return delay

@@ -1,4 +1,4 @@
-"""The TOML config file: named aliases and a default model."""
+"""The TOML config file: named aliases, a default model, and prices."""
 
 import os
 import tomllib
@@ -16,6 +16,13 @@ from infermux.textfile import decode
 FILE_NAME = "infermux.toml"
 VERSION = 1
 _MOST_BYTES = 2**20
+_EXPECTED = {
+    "version": "an integer",
+    "default": "text",
+    "trusted": "a list of folders",
+    "aliases": 'a table in which each alias is a table or "provider:model"',
+    "prices": 'a table with entries like "provider:model" = { input = 0.15, output = 0.6 }',
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Alias:
 class Config:
     default: str | None
     aliases: dict[str, Alias]
+    prices: dict[str, dict[str, float]]
+    """By "provider:model"."""
 
 
 @dataclass
@@ -39,6 +48,7 @@ class _File:
     default: str | None = None
     trusted: list[str] = field(default_factory=list)
     aliases: dict[str, str | dict[str, Any]] = field(default_factory=dict)
+    prices: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 def user_config_path() -> Path:
@@ -65,7 +75,7 @@ def _merged(layers: list[tuple[Path, _File, bool]]) -> Config:
     for path, file, trusted in layers:
         default = file.default or default
         aliases |= {name: _alias(name, given, path, trusted) for name, given in file.aliases.items()}
-    return Config(default, aliases)
+    return Config(default, aliases, {spec: price for _, file, _ in layers for spec, price in file.prices.items()})
 
 
 def _alias(name: str, given: str | dict[str, Any], path: Path, trusted: bool) -> Alias:
@@ -92,9 +102,8 @@ def _read(path: Path) -> _File:
         raise ConfigError(f"{path}: {unknown_name('key', min(error.keys), known)}") from None
     except dacite.DaciteFieldError as error:
         # dacite's own message quotes the value, which may hold a key.
-        wanted = {"version": "an integer", "default": "text", "trusted": "a list of folders"}
-        kind = wanted.get(error.field_path or "", 'a table in which each alias is a table or "provider:model"')
-        raise ConfigError(f"{path}: {error.field_path} must be {kind}.") from None
+        key = (error.field_path or "").partition(".")[0]
+        raise ConfigError(f"{path}: {key} must be {_EXPECTED[key]}.") from None
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -46,7 +46,8 @@ class LoopThread:
         if running is not None:
             loop, thread = running
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(loop.stop)
+                # A turn later, so that a job that was only just started begins, and can report its cancellation.
+                loop.call_soon_threadsafe(loop.call_soon, loop.stop)
             if thread is not threading.current_thread():
                 thread.join(_JOIN_LIMIT)
 

@@ -1,0 +1,33 @@
+"""Rough token counts, for limits and dry runs. Real usage replaces them as soon as it is known."""
+
+from infermux.engine.call import Call
+from infermux.protocol import jsontext
+
+_BYTES_PER_TOKEN = 4
+_PER_MESSAGE = 4
+_PER_MEDIA_PART = 1000
+USUAL_ANSWER = 256
+"""Tokens assumed for an answer with no `max_tokens`."""
+
+
+def prompt_tokens(call: Call) -> int:
+    size, fixed = _size(call.request.prompt or ""), 1
+    for message in call.messages:
+        size += _size(message.text)
+        fixed += _PER_MESSAGE
+        if isinstance(message.content, list):
+            fixed += _PER_MEDIA_PART * sum(part.get("type") != "text" for part in message.content)
+        for tool_call in message.tool_calls or ():
+            size += _size(tool_call.function.arguments)
+    if call.tools:
+        size += len(jsontext.dumps([tool.to_dict() for tool in call.tools]))
+    return size // _BYTES_PER_TOKEN + fixed
+
+
+def answer_tokens(call: Call, usual: int = USUAL_ANSWER) -> int:
+    """The most that the call's settings allow, over all its choices."""
+    return int(call.settings.get("max_tokens", usual) * call.settings.get("n", 1))
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))

@@ -1,0 +1,225 @@
+"""The gate that an engine's requests pass, from any mix of threads and loops, first come first served."""
+
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from infermux.errors import InferError, InferTimeoutError, RateLimitError
+from infermux.limits.allowance import Allowance
+from infermux.limits.window import Window
+from infermux.protocol import ChatCompletionResponse
+from infermux.runtime.base import NEVER, Runtime, Waiter
+
+_OVERLOADED = (503, 529)
+_MOST_IN_FLIGHT = 512
+_CATCH_UP = 0.01
+"""Seconds of a timer's lateness that later requests may make up for."""
+_FORGET_AFTER = 120.0
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    concurrency: int | None = None
+    rpm: float | None = None
+    tpm: float | None = None
+    pause: float | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """One attempt's place: first in the queue, and then in flight."""
+
+    tokens: int
+    adaptive: bool
+    waiter: Waiter | None = None
+    wake_at: float = NEVER
+    granted_at: float | None = None
+    returned: bool = False
+    requests_then: int = 0
+    tokens_then: int = 0
+
+
+class Limiter:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.window = Window(_most_in_flight())
+        self.paused_until = 0.0
+        self._holds_everyone = limits != Limits()
+        # Reentrant, because the finalizer of a dropped stream returns its ticket wherever the collector runs.
+        self._lock = threading.RLock()
+        self._admitting = False
+        # Two queues, so that a single call does not wait behind a bulk run that only the window holds back.
+        self._queues: tuple[deque[Ticket], deque[Ticket]] = deque(), deque()
+        self._in_flight = 0
+        self._next_start = self._next_adaptive_start = self._tokens_paid_at = 0.0
+        self._refunded = 0.0
+        self._requests_left, self._tokens_left = Allowance("requests"), Allowance("tokens")
+        self._last_used = time.monotonic()
+
+    @property
+    def holds_single_calls(self) -> bool:
+        return self._holds_everyone or self.paused_until > time.monotonic()
+
+    @property
+    def forgettable(self) -> bool:
+        idle_since = max(self._last_used, self.paused_until, self._next_start, self._tokens_paid_at)
+        return not self._in_flight and not any(self._queues) and time.monotonic() > idle_since + _FORGET_AFTER
+
+    async def acquire(self, runtime: Runtime, ticket: Ticket, until: float, *, ahead: bool) -> None:
+        """Wait for the ticket's turn. However this ends, the ticket must be released. Raises TimeoutError."""
+        queue = self._queues[ticket.adaptive]
+        with self._lock:
+            queue.appendleft(ticket) if ahead else queue.append(ticket)
+        while True:
+            with self._lock:
+                ticket.waiter = None
+                self._admit()
+                if ticket.granted_at is not None or ticket.returned:
+                    return
+                waiter = ticket.waiter = runtime.waiter()
+            now = time.monotonic()
+            if self.paused_until > until > now:
+                raise RateLimitError(
+                    "the server has asked for a pause that outlasts this call's time limit. Try again after it.",
+                    retry_after=self.paused_until - now,
+                )
+            if now >= until:
+                raise TimeoutError
+            await waiter.wait(min(ticket.wake_at, until))
+
+    def release(self, ticket: Ticket, outcome: ChatCompletionResponse | InferError | None) -> None:
+        """`outcome` is None if the attempt was cancelled. Safe to call more than once."""
+        with self._lock:
+            if ticket.returned:
+                return
+            ticket.returned = True
+            if ticket.granted_at is not None:
+                now = self._last_used = time.monotonic()
+                if outcome is not None:
+                    self._learn(ticket, outcome, now - ticket.granted_at, now)
+                self._in_flight -= 1
+                if self.limits.pause and not self._in_flight:
+                    self._next_start = max(self._next_start, now + self.limits.pause)
+            elif ticket.waiter is not None:
+                ticket.waiter.wake()
+            self._admit()
+
+    def pause(self, seconds: float) -> None:
+        with self._lock:
+            self.paused_until = max(self.paused_until, time.monotonic() + seconds)
+
+    def _learn(self, ticket: Ticket, outcome: ChatCompletionResponse | InferError, took: float, now: float) -> None:
+        self._requests_left.hear(outcome.headers, ticket.requests_then, now)
+        self._tokens_left.hear(outcome.headers, ticket.tokens_then, now)
+        if isinstance(outcome, ChatCompletionResponse):
+            self._settle(ticket, outcome.usage.total_tokens)
+            if ticket.adaptive:
+                was_full = self._in_flight >= self.window.places or bool(self._queues[True])
+                self.window.answered(now, took, outcome.usage.completion_tokens or 0, was_full=was_full)
+        else:
+            if outcome.partial is None and (outcome.status or 0) >= 400:
+                self._settle(ticket, 0)
+            is_rate_limit = isinstance(outcome, RateLimitError)
+            if ticket.adaptive and (
+                is_rate_limit or isinstance(outcome, InferTimeoutError) or outcome.status in _OVERLOADED
+            ):
+                self.window.refused(now, outcome.retry_after, is_rate_limit=is_rate_limit)
+        if ticket.adaptive:
+            self._next_adaptive_start = now + self.window.gap
+
+    def _settle(self, ticket: Ticket, used: int | None) -> None:
+        tpm = self.limits.tpm
+        if tpm is None or used is None:
+            return
+        self._tokens_paid_at += (used - ticket.tokens) * 60 / tpm
+        # Time that was waited out for tokens that were never used is kept, up to a point, for later requests.
+        overpaid = min((time.monotonic() - self._tokens_paid_at) * tpm / 60, ticket.tokens - used)
+        if overpaid > 0:
+            self._refunded = min(self._refunded + overpaid, max(tpm / 10, ticket.tokens))
+
+    def _admit(self) -> None:
+        if self._admitting:
+            return
+        self._admitting = True
+        try:
+            # Again after any progress, since a ticket may have come back in the middle.
+            while any([self._admit_first(queue) for queue in self._queues if queue]):  # noqa: C419 - both take turns
+                pass
+        finally:
+            self._admitting = False
+
+    def _admit_first(self, queue: deque[Ticket]) -> bool:
+        ticket, now = queue[0], time.monotonic()
+        if ticket.returned:
+            queue.popleft()
+            return True
+        ready_at = self._ready_at(ticket)
+        if ready_at <= now:
+            self._grant(queue.popleft(), now)
+        # Only the first in a queue keeps a timer.
+        if (ready_at <= now or ready_at < ticket.wake_at) and ticket.waiter is not None:
+            ticket.waiter.wake()
+        ticket.wake_at = ready_at
+        return ready_at <= now
+
+    def _ready_at(self, ticket: Ticket) -> float:
+        most = self.window.places if ticket.adaptive else self.limits.concurrency
+        if most is not None and self._in_flight >= most:
+            return NEVER
+        return max(
+            self.paused_until,
+            self._next_start,
+            self._next_adaptive_start if ticket.adaptive else 0,
+            self._tokens_paid_at,
+            self._requests_left.ready_at(1),
+            self._tokens_left.ready_at(ticket.tokens),
+        )
+
+    def _grant(self, ticket: Ticket, now: float) -> None:
+        limits = self.limits
+        self._in_flight += 1
+        ticket.granted_at = now
+        ticket.requests_then = self._requests_left.spent = self._requests_left.spent + 1
+        ticket.tokens_then = self._tokens_left.spent = self._tokens_left.spent + ticket.tokens
+        # Evenly spaced, because servers enforce a limit for a minute over much shorter stretches.
+        if limits.rpm is not None:
+            on_time = self._next_start if now - self._next_start < _CATCH_UP else now
+            self._next_start = on_time + 60 / limits.rpm
+        if limits.pause is not None:
+            self._next_start = max(self._next_start, now + limits.pause)
+        if limits.tpm is not None:
+            covered = min(self._refunded, ticket.tokens)
+            self._refunded -= covered
+            self._tokens_paid_at = (
+                max(self._tokens_paid_at, now - _CATCH_UP) + (ticket.tokens - covered) * 60 / limits.tpm
+            )
+
+
+class Limiters:
+    """An engine's limiters: one for each key, so that one tenant's refusal does not pause the rest."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[Hashable, Limiter] = {}
+        self._sweep_at = 64
+
+    def get(self, key: Hashable, limits: Limits) -> Limiter:
+        limiter = self._by_key.get(key)
+        if limiter is None:
+            if len(self._by_key) >= self._sweep_at:
+                for old in [old for old, limiter in list(self._by_key.items()) if limiter.forgettable]:
+                    self._by_key.pop(old, None)
+                self._sweep_at = max(64, 2 * len(self._by_key))
+            limiter = self._by_key.setdefault(key, Limiter(limits))
+        return limiter
+
+
+def _most_in_flight() -> int:
+    if sys.platform == "win32":
+        return _MOST_IN_FLIGHT
+    import resource
+
+    open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return _MOST_IN_FLIGHT if open_files < 0 else max(min(_MOST_IN_FLIGHT, open_files // 2), 1)
