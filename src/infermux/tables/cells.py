@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -104,10 +105,18 @@ def as_text(value: Any) -> str:
         case Decimal():
             return format(value, "f")
         case bytes():
-            return _base64(value)
+            return _bytes_as_text(value)
         case list() | tuple() | dict():
             return jsontext.dumps(_plain(value)).decode()
     return str(value)
+
+
+def _bytes_as_text(value: bytes) -> str:
+    """Hive and Impala store text in Parquet as plain bytes."""
+    with suppress(UnicodeDecodeError):
+        if "".join((text := value.decode()).split()).isprintable():
+            return text
+    return _base64(value)
 
 
 def _is_json(value: Any, depth: int) -> bool:
@@ -173,4 +182,6 @@ def _plain(value: Any) -> Any:
             return {as_text(key): _plain(item) for key, item in value.items()}
         case date() | time():
             return value.isoformat()
+        case bytes():
+            return _base64(value)
     return as_text(value)

@@ -18,7 +18,10 @@ _DECODED = re.compile("[^\0-\x7f\udc00-\udcff]")
 _CONTROL = re.compile("[\0-\x08\x0e-\x19]")
 # In Windows-1252 these would be whole words of accented letters, or signs such as ‡ in the middle of a word.
 _NOT_WESTERN = re.compile(
-    "[\udc80-\udcff]{4,}|[\udc81\udc8d-\udc90\udc9d]|(?<=[a-z])[\udc80-\udc84\udc86-\udc8c\udc9f\udcb3\udcb9](?=[a-z])"
+    "(?![\udc85\udc91-\udc97\udca0]{3})[\udc80-\udcff]{4,}"
+    "|[\udc81-\udc83\udc8d\udc8f\udc90\udc9d]"
+    "|(?<=[a-z])\udc8e"
+    "|(?<=[a-z])[\udc80-\udc84\udc86-\udc8c\udc9f\udcb3\udcb9](?=[a-z])"
 )
 
 
@@ -42,12 +45,15 @@ class Text:
         start = next(chunks, b"")
         self._encoding = _choose_encoding(start, encoding)
         self.blocks = self._decode(chain([start], chunks))
+        head = next(self.blocks)
+        if len(_CONTROL.findall(head)) > 2 + len(head) // 20:
+            raise ConfigError(f"{name} is not text. Save it as CSV, xlsx or JSONL, or name its --encoding.")
+        self.blocks = chain([head], self.blocks)
         if encoding is None and self._encoding == "utf-8" and not start.startswith(codecs.BOM_UTF8):
             self.blocks = self._fall_back(self.blocks)
-        self.head = next(self.blocks, "").lstrip("\ufeff")
+        self.head = next(self.blocks).lstrip("\ufeff")
+        """The first block, for telling the format."""
         self.blocks = chain([self.head], self.blocks)
-        if len(_CONTROL.findall(self.head)) > 2 + len(self.head) // 50:
-            raise ConfigError(f"{name} is not text. Save it as CSV, xlsx or JSONL, or name its --encoding.")
 
     def lines(self) -> Iterator[str]:
         """Each line, with its line break."""
@@ -154,9 +160,11 @@ def _choose_encoding(start: bytes, asked: str | None) -> str:
     if marked != "utf-8-sig":
         return marked
     # With no mark, wide text shows in the zero bytes of its spaces, digits and line breaks.
-    if len(start) >= 4 and not any(start[3::4]) and any(start[::4]):
+    if start[1:4] == bytes(3) and not any(start[3::4]):
         return "utf-32-le"
     even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(2 * min(even, odd), len(start) // 200, 1):
+    narrow = start.decode(errors="replace")
+    unreadable = narrow.count("\ufffd") + len(_CONTROL.findall(narrow))
+    if max(even, odd) > max(2 * min(even, odd), len(start) // 500, 1) and unreadable > len(start) // 8:
         return "utf-16-be" if even > odd else "utf-16-le"
     return asked or "utf-8"

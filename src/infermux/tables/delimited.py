@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 
 from infermux.errors import ConfigError
 from infermux.tables.decoding import Text, printable
@@ -11,18 +12,21 @@ from infermux.tables.records import MAX_SPAN, NO_DELIMITER, Dialect, Records
 from infermux.tables.rows import Hints, Row, Rows
 
 _DELIMITERS = ",;\t|"
+_EMPTY = _DELIMITERS + " \n"
+_FENCE = re.compile(r"```\w*\s*")  # Around a table that was copied from a chat.
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
 def read_delimited(text: Text, hints: Hints, usual: str) -> Rows:
     """`usual` is the delimiter that the format's name suggests."""
-    lines = text.lines()
-    first = next(lines, "\n")
-    declared = _DECLARED.fullmatch(first)
-    start = hints.header_line or (2 if declared else 1)
-    lines = islice(chain([first], lines), start - 1, None)
-    head = _take_head(lines)
+    lines = enumerate(text.lines(), 1)
+    start, first = next(((number, line) for number, line in lines if line.strip(_EMPTY)), (1, "\n"))
+    declared, fenced = _DECLARED.fullmatch(first), _FENCE.fullmatch(first)
+    rest = chain([first], map(itemgetter(1), lines))
+    skip = max(hints.header_line - start, 0) if hints.header_line else int(bool(declared or fenced))
+    start, body = start + skip, islice(rest, skip, None)
+    head = _take_head(body)
 
     def sample(dialect: Dialect) -> list[Record]:
         records = Records(iter(head), dialect, text.name, start)
@@ -36,17 +40,18 @@ def read_delimited(text: Text, hints: Hints, usual: str) -> Rows:
     header = Header(sample(dialect), hints, text.name, text.notes, unit="line")
     if fault := text.fault(header.line, "".join(header.columns)):
         raise ConfigError(f"The header of {text.name} cannot be read. {fault}")
-    records = Records(chain(head, lines), dialect, text.name, start)
-    return Rows(text.name, _rows(records, header, text, dialect), header.columns, notes=text.notes)
+    records = Records(chain(head, body), dialect, text.name, start)
+    return Rows(text.name, _rows(records, header, text, dialect, bool(fenced)), header.columns, notes=text.notes)
 
 
 def _take_head(lines: Iterator[str]) -> list[str]:
     head: list[str] = []
-    size = 0
+    size = filled = 0
     for line in lines:
         head.append(line)
         size += len(line)
-        if size > MAX_SPAN or (len(head) >= 1000 and size > 20 * len(head)):
+        filled += bool(line.strip(_EMPTY))
+        if size > MAX_SPAN or filled == 10 * SAMPLE_ROWS:
             break
     return head
 
@@ -79,20 +84,17 @@ def _settle(delimiter: str, sample: Sequence[Record], hints: Hints, *, given: bo
     names = sample[place][1]
     spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
     # What looks like a title over a ragged table is the header of one column of sentences.
-    sentences = (
-        len(sample[0][1]) == 1
-        and place > 0
-        and not count_wanted(names, hints)
-        and (spaced or _regularity(sample[place:]) < 0.8)
-    )
+    found = count_wanted(names, hints)
+    rival = any(len(cells) == 1 and count_wanted(cells, hints) >= found for _, cells in sample[:place])
+    sentences = rival and (spaced or _regularity(sample[place:]) < 0.8)
     if not given and (len(names) == 1 or sentences):
         return Dialect(NO_DELIMITER)
     return Dialect(delimiter, spaced)
 
 
-def _rows(records: Records, header: Header, text: Text, dialect: Dialect) -> Iterator[Row]:
-    columns, names, width = header.columns, header.cells, header.width
-    joined = False
+def _rows(records: Records, header: Header, text: Text, dialect: Dialect, fenced: bool) -> Iterator[Row]:
+    names, width = header.cells, header.width
+    joined, last = False, None
     for line, cells, error in records:
         if line <= header.line:
             if error and line == header.line:
@@ -100,7 +102,7 @@ def _rows(records: Records, header: Header, text: Text, dialect: Dialect) -> Ite
             continue
         if not (cells and cells[0].strip()) and not extent(cells):
             continue
-        if cells == names and header.is_repeated(line, cells):
+        if (cells == names and header.is_repeated(line, cells)) or (fenced and cells == ["```"]):
             continue
         if len(records.taken) > 2 and not joined and _look_like_rows(records.taken, dialect, width):
             joined = True
@@ -110,15 +112,19 @@ def _rows(records: Records, header: Header, text: Text, dialect: Dialect) -> Ite
             )
         if text.damaged and (fault := text.fault(line, "".join(cells))):
             cells, error = [printable(cell) for cell in cells], fault
-        if len(cells) == width == len(columns):
-            yield Row(line, dict(zip(columns, cells, strict=True)), error)
-            continue
         if len(cells) < width:
             error = error or (
                 f"Line {line} has {len(cells)} of the header's {width} cells. "
                 "Add the missing ones, or quote the cell that has a line break."
             )
-        yield header.row(line, cells + [""] * (width - len(cells)), error)
+            cells += [""] * (width - len(cells))
+        yield (last := header.row(line, cells, error))
+    header.note_total(last)
+    if records.parted_at:
+        text.notes.append(
+            f"Took the quote on line {records.parted_at} of {text.name} as text, since the lines after it look like "
+            "rows. If they belong to one cell, save the file as CSV."
+        )
 
 
 def _look_like_rows(lines: list[str], dialect: Dialect, width: int) -> bool:

@@ -1,7 +1,9 @@
 """A table's header: which row it is, what its columns are called, and how cells line up under it."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from statistics import multimode
 from typing import Any
 
@@ -27,11 +29,11 @@ def fold_name(name: str) -> str:
 def unique_names(names: Iterable[str]) -> list[str]:
     written = list(names)
     taken, unique = set(written), dict[str, None]()
+    repeats: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
     for position, name in enumerate(written, 1):
         if not name.strip() or name in unique:
-            stem, number = (name, 2) if name.strip() else ("column", position)
-            while (name := f"{stem}_{number}") in taken:
-                number += 1
+            stem, numbers = (name, repeats[name]) if name.strip() else ("column", count(position))
+            name = next(new for number in numbers if (new := f"{stem}_{number}") not in taken)
             taken.add(name)
         unique[name] = None
     return list(unique)
@@ -101,10 +103,17 @@ class Header:
             self._notes.append(f"Skipped the header wherever {self._name} repeats it, first on {self._unit} {line}.")
         return True
 
+    def note_total(self, last: Row | None) -> None:
+        first_cell = as_text(next(iter(last.data.values()))) if last else ""
+        if last and first_cell.strip(" :").lower() in ("total", "totals", "grand total", "sum"):
+            self._notes.append(
+                f"{self._unit.title()} {last.line} of {self._name} looks like a total, and is read like any other row."
+            )
+
     def row(self, line: int, cells: Sequence[Any], error: str | None = None) -> Row:
         """Line the cells up under the columns. Strays join the last one, so that an output table shows them."""
         if len(cells) == self.width == len(self.columns):
-            return Row(line, dict(zip(self.columns, cells, strict=True)), error)
+            return Row(line, dict(zip(self.columns, cells)), error)  # noqa: B905 (a keyword slows every row)
         by_place = dict(enumerate(cells))
         data = {name: by_place.pop(index, None) for name, index in zip(self.columns, self._places, strict=True)}
         if strays := {index: cell for index, cell in by_place.items() if not is_blank(cell)}:

@@ -6,17 +6,21 @@ The standard library parses them, since it can stop at the end of a value and ke
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from infermux.errors import ConfigError
 from infermux.protocol import jsontext
 from infermux.tables.cells import pack
 from infermux.tables.decoding import Text, printable
-from infermux.tables.rows import MAX_ROW, Row, too_long
+from infermux.tables.header import count_wanted, fold_name
+from infermux.tables.rows import MAX_ROW, Hints, Row, too_long
 
 _GAP = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _ENDS_ITEM = re.compile(r"\s*(?:[,\]]|\Z)")
 _ENDS_LINE = re.compile(r"[ \t,]*(?:\n|\Z)")
+_LINE_BREAK = re.compile("\n")
+_COMMENT = re.compile(r"#|//|/\*[^\n]*\*/[ \t]*\n|```")
 _OPENS_BLOCK = re.compile(r"\{[ \t]*\n")
 _ARRAY_A_LINE = re.compile(r"\s*\[[^\n]*\][ \t]*\n\s*[\[{]")
 # A fault this near the end of the buffer may be half of a number, a literal or an escape.
@@ -37,23 +41,54 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decode = json.JSONDecoder(strict=False, object_pairs_hook=_object).raw_decode
 
 
-class JsonRows:
+def read_json(text: Text, hints: Hints) -> Iterator[Row]:
+    rows = iter(_Scanner(text))
+    first = list(islice(rows, 2))
+    yield from _unwrap(first[0], text, hints) if len(first) == 1 else first
+    yield from rows
+
+
+def _unwrap(only: Row, text: Text, hints: Hints) -> list[Row]:
+    """A file's only object may be a whole table and not a row."""
+    data = only.data
+    by_column = data and all(isinstance(cells, dict) and "0" in cells for cells in data.values())
+    if by_column or data.keys() - {"index"} == {"columns", "data"}:
+        raise ConfigError(f'{text.name} is a table in a layout of pandas. Save it with to_json(orient="records").')
+    tables = [
+        (key, items)
+        for key, items in data.items()
+        if isinstance(items, list) and items and all(isinstance(item, dict) for item in items)
+        if count_wanted(list(items[0]), hints) > count_wanted(list(data), hints) == 0 and fold_name(key) != "messages"
+    ]
+    if len(tables) != 1:
+        return [only]
+    [(key, items)] = tables
+    text.notes.append(f"Read the rows of {text.name} from its {key!r} list, and nothing else in it.")
+    return [Row(number, item) for number, item in enumerate(items, 1)]
+
+
+class _Scanner:
     def __init__(self, text: Text) -> None:
         self._text = text
         self._buffer = ""
         self._at = 0
         self._line = 1
         self._in_array = False
+        self._has_comments = False
 
     def __iter__(self) -> Iterator[Row]:
-        if self._next_character() == "[" and not _ARRAY_A_LINE.match(self._text.head):
-            self._in_array = True
-            self._at += 1
+        started = False
         while character := self._next_character():
             if character == "]" and self._in_array:
                 self._in_array = False
                 self._at += 1
+            elif character == "[" and not started and not _ARRAY_A_LINE.match(self._buffer, self._at):
+                self._in_array = started = True
+                self._at += 1
+            elif character != "{" and _COMMENT.match(self._buffer, self._at):
+                self._skip_comment()
             else:
+                started = True
                 yield self._row()
         if self._in_array:
             error = f"The file ends on line {self._line} before its array is closed, so rows may be missing."
@@ -66,7 +101,7 @@ class JsonRows:
             assert gap is not None
             self._at = gap.end()
             self._line += gap[0].count("\n")
-            if self._at < len(self._buffer) or not self._read_more():
+            if self._at < len(self._buffer) - _MARGIN or not self._read_more():
                 return self._buffer[self._at : self._at + 1]
 
     def _read_more(self) -> bool:
@@ -90,6 +125,17 @@ class JsonRows:
         self._at = end
         self._line += raw.count("\n")
         return raw
+
+    def _take_until(self, end: re.Pattern[str]) -> str:
+        while not (found := end.search(self._buffer, self._at)) and self._read_more():
+            pass
+        return self._take(found.start() if found else len(self._buffer))
+
+    def _skip_comment(self) -> None:
+        line, comment = self._line, self._take_until(_LINE_BREAK)
+        if not self._has_comments and not comment.startswith("```"):
+            self._has_comments = True
+            self._text.notes.append(f"Skipped the comments in {self._text.name}, first on line {line}.")
 
     def _parse(self) -> tuple[Any, int]:
         while True:
@@ -130,6 +176,8 @@ class JsonRows:
         line, cause, where = self._line, str(error), ""
         if isinstance(error, json.JSONDecodeError):
             cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+            if re.search(r",\s*[}\]]\Z", self._buffer[max(self._at, error.pos - 80) : error.pos + 1]):
+                cause = "a comma before the closing bracket"
             where = f", after {printable(self._buffer[max(self._at, error.pos - 30) : error.pos])!r}"
             where = where if error.pos > self._at else ""
         before = self._buffer[max(0, self._at - 80) : self._at].rpartition("\n")[2]
@@ -141,10 +189,8 @@ class JsonRows:
         # A pretty-printed row runs up to the next one, which is indented no further than it is.
         pretty = self._in_array or _OPENS_BLOCK.match(self._buffer, self._at)
         indent = len(before)
-        follower = re.compile(rf"\n(?=[ \t,]{{0,{indent}}}\{{|[ \t]{{0,{max(indent - 1, 0)}}}\])" if pretty else "\n")
-        while not (found := follower.search(self._buffer, self._at)) and self._read_more():
-            pass
-        raw = self._take(found.start() if found else len(self._buffer)).rstrip()
+        follower = re.compile(rf"\n(?=[ \t,]{{0,{indent}}}\{{|[ \t]{{0,{max(indent - 1, 0)}}}\])")
+        raw = self._take_until(follower if pretty else _LINE_BREAK).rstrip()
         lines = f"Lines {line} to {line + count} are" if (count := raw.count("\n")) else f"Line {line} is"
         return Row(line, {"raw": printable(raw)}, f"{lines} not valid JSON ({cause}{where}). Mend or remove the row.")
 

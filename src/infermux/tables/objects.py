@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from datetime import datetime, timedelta
 from enum import Enum
 from os import PathLike, fspath
@@ -41,11 +41,13 @@ def checked_row(number: int, data: dict[str, Any], unit: str) -> Row:
 
 
 def _read_frame(frame: Any) -> Rows:
-    levels = [level for level, name in enumerate(frame.index.names) if name is not None and name not in frame.columns]
-    labels = [*(frame.index.names[level] for level in levels), *frame.columns]
-    columns = unique_names(
+    levels = [level for level, name in enumerate(frame.index.names) if name is not None]
+    labels = [*frame.columns, *(frame.index.names[level] for level in levels)]
+    names = unique_names(
         " ".join(filter(None, map(as_text, label))) if isinstance(label, tuple) else as_text(label) for label in labels
     )
+    # The index comes first, but a column of the same name keeps that name.
+    columns = names[len(frame.columns) :] + names[: len(frame.columns)]
     index = [frame.index.get_level_values(level) for level in levels]
     items = (
         dict(zip(columns, (*keys, *cells), strict=True))
@@ -99,15 +101,14 @@ def _native(value: Any, nan_is_missing: bool, depth: int) -> Any:
             return {key: _native(item, nan_is_missing, depth + 1) for key, item in value.items()}
         case list() | tuple():
             return [_native(item, nan_is_missing, depth + 1) for item in value]
-        case Enum():
+        case Enum() if isinstance(value, str | int):
             return _native(value.value, nan_is_missing, depth + 1)
         case PathLike():
             return fspath(value)
         case bytearray() | memoryview():
             return bytes(value)
-    if is_dataclass(value):  # Such as ChatMessage and RequestConfig.
-        pairs = ((field.name, getattr(value, field.name)) for field in fields(value))
-        return {name: _native(item, nan_is_missing, depth + 1) for name, item in pairs if item is not None}
+    if is_dataclass(value) and hasattr(value, "to_dict"):  # Such as ChatMessage and RequestConfig.
+        return _native(value.to_dict(), nan_is_missing, depth)
     if hasattr(value, "tolist"):
         return _native(value.tolist(), nan_is_missing, depth + 1)
     return str(value) if kind.__module__.startswith("pandas") else value  # Periods and intervals.

@@ -17,7 +17,7 @@ from infermux.errors import ConfigError
 from infermux.tables.decoding import BLOCK, Text, read_prompts
 from infermux.tables.delimited import read_delimited
 from infermux.tables.header import count_wanted, fold_name
-from infermux.tables.jsonrows import JsonRows
+from infermux.tables.jsonrows import read_json
 from infermux.tables.objects import read_objects
 from infermux.tables.parquet import read_parquet
 from infermux.tables.rows import Hints, Rows
@@ -35,7 +35,7 @@ _UNREADABLE = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|\?xml)": "a web page or XML. Save the data as CSV or xlsx",
 }
-_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*("[^\n]*"\s*:|\})|\s*\[\s*("[^\n]*"\s*[,\]]|\]\s*\Z)')
+_LOOKS_LIKE_JSON = re.compile(r'\s*(```json\w*\s*)?((\[\s*)?\{\s*("[^\n]*"\s*:|\})|\[\s*("[^\n]*"\s*[,\]]|\]\s*\Z))')
 
 
 @contextmanager
@@ -86,12 +86,13 @@ def _read_file(
         for signature, problem in _UNREADABLE.items():
             if re.match(signature, start):
                 raise ConfigError(f"{name} is {problem}.")
-        chunks = chain([start], _chunks(file, name))
+        # A short read is the end. At a terminal, reading on would wait for a second Ctrl-D.
+        chunks = chain([start], _chunks(file, name) if len(start) == BLOCK else ())
     text = Text(chunks, name, encoding)
     format = asked if asked not in (None, "xlsx", "parquet") else _text_format(text, named, hints)
     if format in ("csv", "tsv"):
         return read_delimited(text, hints, "," if format == "csv" else "\t")
-    return Rows(name, read_prompts(text) if format == "txt" else JsonRows(text), notes=text.notes)
+    return Rows(name, read_prompts(text) if format == "txt" else read_json(text, hints), notes=text.notes)
 
 
 def _format_named(word: str) -> str | None:
@@ -122,8 +123,9 @@ def _looks_like_table(head: str, hints: Hints, *, cautious: bool) -> bool:
     lines = [line for line in head.split("\n", 50)[:50] if line.strip()]
     for place, line in enumerate(lines[:10]):
         names = [name.strip('" ') for name in re.split("[,;\t|]", line)]
-        # A prompt may hold a wanted word between commas, but it has a space after each.
-        if count_wanted(names, hints) and (", " not in line or (place == 0 and not cautious)):
+        # A prompt may hold a wanted word between commas, but it has a space after each and the next has other commas.
+        even = ", " not in line or (not cautious and len({text.count(",") for text in lines[:3]}) == 1)
+        if even and (place == 0 or len(names) > 1) and count_wanted(names, hints):
             return True
     if len(lines) < 2 or (cautious and "prompt" in hints.wanted):
         return False

@@ -54,6 +54,8 @@ class Records:
         self._reread = 0
         self.taken: list[str] = []
         """The lines of the latest record."""
+        self.parted_at: int | None = None
+        """The first line whose quote could have opened a cell of several lines, and was taken as text."""
 
     def __iter__(self) -> Iterator[tuple[int, list[str], str | None]]:
         taken = self.taken
@@ -87,7 +89,15 @@ class Records:
     def _joins_rows(self, cells: list[str]) -> bool:
         """Many programs write TSV with no quoting. There, lines that each have a full set of tabs are rows."""
         tabs = len(cells) - 1
-        return self._dialect.delimiter == "\t" and tabs > 0 and all(line.count("\t") == tabs for line in self.taken)
+        joins = (
+            self._dialect.delimiter == "\t"
+            and tabs > 0
+            and all(line.count("\t") == tabs and not line.startswith("\t") for line in self.taken)
+            and sum(line.count('"') for line in self.taken) == 2
+        )
+        if joins:
+            self.parted_at = self.parted_at or self._line
+        return joins
 
     def _give_back(self) -> None:
         """Only the record's first line is at fault. The others are read again."""

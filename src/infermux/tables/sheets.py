@@ -45,7 +45,7 @@ def _sample(book: Workbook, sheet: Sheet, hints: Hints) -> list[Record]:
 
 
 def _rows(book: Workbook, sheet: Sheet, header: Header, name: str, notes: list[str]) -> Iterator[Row]:
-    told_of_hidden = False
+    told_of_hidden, last = False, None
     for number, cells, hidden in book.records(sheet):
         if number <= header.line or not extent(cells) or header.is_repeated(number, cells):
             continue
@@ -60,4 +60,5 @@ def _rows(book: Workbook, sheet: Sheet, header: Header, name: str, notes: list[s
                 f"Row {number} has a formula with no saved result in column {place}. "
                 "Open the file in a spreadsheet and save it again."
             )
-        yield header.row(number, cells, error)
+        yield (last := header.row(number, cells, error))
+    header.note_total(last)

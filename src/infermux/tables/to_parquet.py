@@ -1,5 +1,6 @@
 """Writes Parquet. A column whose values have no type in common is written as text."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -29,8 +30,7 @@ def write_parquet(
     pa = require("pyarrow")
     names = [*kept, *added]
     declared = {field.name: field.type for field in pa.ipc.read_schema(pa.py_buffer(schema))} if schema else {}
-    basic = {str: pa.string(), int: pa.int64(), float: pa.float64()}
-    types = [*map(declared.get, kept), *(basic[kind] for kind in added.values())]
+    types = [*map(declared.get, kept), *map(_basic_types(pa).get, added.values())]
     if unknown := [place for place, kind in enumerate(types) if kind is None]:
         for place, kind in _infer(pa, unknown, rows()).items():
             types[place] = kind
@@ -49,6 +49,10 @@ def write_parquet(
         for name, kind in zip(names, types, strict=True)
         if kind is None
     ]
+
+
+def _basic_types(pa: Any) -> dict[type, Any]:
+    return {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[tuple[Any, ...]]]:
@@ -71,14 +75,14 @@ def _infer(pa: Any, places: list[int], rows: Iterable[Sequence[Any]]) -> dict[in
     for columns in _batches(rows):
         for place in places:
             seen[place] |= set(map(type, columns[place])) - {type(None)}
-            if types[place] is not None:
+            if seen[place] and types[place] is not None:
                 types[place] = _widen(pa, types[place], columns[place], seen[place])
     return {place: pa.string() if kind == pa.null() else kind for place, kind in types.items()}
 
 
 def _widen(pa: Any, kind: Any, values: Sequence[Any], seen: set[type]) -> Any:
-    if seen == {str}:
-        return pa.string()
+    if len(seen) == 1 and (basic := _basic_types(pa).get(*seen)):
+        return basic
     if seen == {date, datetime}:
         return pa.timestamp("us")
     # Left to itself, pyarrow would make 1.0 of True among floats, and bytes of text among bytes.
@@ -108,12 +112,26 @@ def _write(pa: Any, file: BinaryIO, schema: Any, rows: Iterable[Sequence[Any]]) 
 
 def _array(pa: Any, values: Sequence[Any], kind: Any, place: int) -> Any:
     misfits = (pa.ArrowException, OverflowError, TypeError, ValueError)
-    with suppress(*misfits):
-        if kind != pa.string() or set(map(type, values)) <= {str, type(None)}:
-            return pa.array(values, kind)
     if kind == pa.string():
-        return pa.array([None if value is None else jsontext.mend(as_text(value)) for value in values], kind)
+        values = [None if value is None else jsontext.mend(as_text(value)) for value in values]
+    with suppress(*misfits):
+        basic = _basic_types(pa)
+        if kind in basic.values() and all(basic.get(each) == kind for each in set(map(type, values)) - {type(None)}):
+            return _basic_array(pa, values, kind)
+    with suppress(*misfits):
+        return pa.array(values, kind)
     if pa.types.is_timestamp(kind):  # Dates among the times, or nanoseconds that were read as text.
         with suppress(*misfits):
             return pa.array([None if value is None else str(value) for value in values], pa.string()).cast(kind)
     raise _MisfitError(place)
+
+
+def _basic_array(pa: Any, values: Sequence[Any], kind: Any) -> Any:
+    """By way of JSON, because `pa.array` imports pandas wherever it is installed, and that takes 55 MB."""
+    reader, line = require("pyarrow.json"), json.dumps({"cells": values}, ensure_ascii=False).encode()
+    table = reader.read_json(
+        pa.BufferReader(line),
+        reader.ReadOptions(use_threads=False, block_size=len(line) + 1),
+        reader.ParseOptions(explicit_schema=pa.schema([("cells", pa.list_(kind))])),
+    )
+    return table["cells"].chunk(0).values
