@@ -31,9 +31,11 @@ def pipe(monkeypatch):
         (b"review\nGood, cheap\n", [{"review": "Good, cheap"}]),
         (b"Read, review, reply\n\n[INST] Hi\n", [{"prompt": "Read, review, reply"}, {"prompt": "[INST] Hi"}]),
         (b"{name} is a placeholder\n", [{"prompt": "{name} is a placeholder"}]),
+        (b'// From May\n{"a": 1}\n', [{"a": 1}]),
+        (b'id, review\n1, "a, b"\n', [{"id": "1", "review": "a, b"}]),
         (b"", []),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_stdin_is_known_by_its_content(read, pipe, content, rows):
     assert read(pipe(content), wanted=["review"]).good == rows

@@ -35,7 +35,13 @@ _UNREADABLE = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run: git lfs pull",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|\?xml)": "a web page or XML. Save the data as CSV or xlsx",
 }
-_LOOKS_LIKE_JSON = re.compile(r'\s*(```json\w*\s*)?((\[\s*)?\{\s*("[^\n]*"\s*:|\})|\[\s*("[^\n]*"\s*[,\]]|\]\s*\Z))')
+_LOOKS_LIKE_JSON = re.compile(
+    r"""(\s*(//|\#|```)[^\n]*\n)*+\s*              # After any comments,
+    ( (\[\s*)?\{\s*("[^\n]*"\s*:|\})               # an object, perhaps in an array,
+    | \[\s*("[^\n]*"\s*[,\]]|\]\s*\Z) )            # or an array of strings or of nothing.
+    """,
+    re.VERBOSE,
+)
 
 
 @contextmanager
@@ -123,8 +129,8 @@ def _looks_like_table(head: str, hints: Hints, *, cautious: bool) -> bool:
     lines = [line for line in head.split("\n", 50)[:50] if line.strip()]
     for place, line in enumerate(lines[:10]):
         names = [name.strip('" ') for name in re.split("[,;\t|]", line)]
-        # A prompt may hold a wanted word between commas, but it has a space after each and the next has other commas.
-        even = ", " not in line or (not cautious and len({text.count(",") for text in lines[:3]}) == 1)
+        # A prompt may hold a wanted word between commas, but it has a space after each and the next may have fewer.
+        even = ", " not in line or (not cautious and all(text.count(",") >= line.count(",") for text in lines[:2]))
         if even and (place == 0 or len(names) > 1) and count_wanted(names, hints):
             return True
     if len(lines) < 2 or (cautious and "prompt" in hints.wanted):
