@@ -12,6 +12,9 @@ PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml)
 
 demo: $(VENV)/.embedded
 	$(BIN)/infermux chat -m transformers --max-tokens 200 --temperature 0 "Why is the sky blue? Answer in one sentence." </dev/null
+	$(BIN)/infermux run examples/reviews.csv -o $(VENV)/reviews-labelled.csv -m transformers --temperature 0 --max-tokens 3 \
+	  --examples examples/review-examples.csv --template '{review} Is this review positive or negative?'
+	@cut -d, -f1-3 $(VENV)/reviews-labelled.csv
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=8

@@ -5,6 +5,10 @@ Each name is imported on first use, so that `import infermux` costs almost nothi
 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
+    from infermux.bulk.iterate import Result, infer_iter, infer_iter_async
+    from infermux.bulk.job import run, run_async
+    from infermux.bulk.output import export
+    from infermux.bulk.summary import RunSummary
     from infermux.client.codec import Codec, Decoder, Operation
     from infermux.client.engine import HttpEngine
     from infermux.client.infer_client import InferClient
@@ -103,6 +107,8 @@ __all__ = [
     "QuotaError",
     "RateLimitError",
     "RequestConfig",
+    "Result",
+    "RunSummary",
     "ServerError",
     "Stream",
     "Support",
@@ -112,10 +118,19 @@ __all__ = [
     "UnsupportedError",
     "UsageInfo",
     "connect",
+    "export",
     "hookimpl",
+    "infer_iter",
+    "infer_iter_async",
+    "run",
+    "run_async",
 ]
 
 _HOMES = {
+    "bulk.iterate": ("Result", "infer_iter", "infer_iter_async"),
+    "bulk.job": ("run", "run_async"),
+    "bulk.output": ("export",),
+    "bulk.summary": ("RunSummary",),
     "client.codec": ("Codec", "Decoder", "Operation"),
     "client.engine": ("HttpEngine",),
     "client.infer_client": ("InferClient",),

@@ -15,7 +15,7 @@ from infermux.cli.terminal import note
 from infermux.errors import ConfigError, InferError, UnsupportedError
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
-_BUILT_IN = ("chat", "models", "plugins")
+_BUILT_IN = ("chat", "export", "models", "plugins", "run")
 _log = logging.getLogger("infermux")
 
 

@@ -218,7 +218,7 @@ class InferEngine:
     async def close_async(self) -> None:
         if self._parent is None:
             await self._release_here()
-            self._release()
+            await call_blocking(asyncio_runtime(), self._release)  # it may wait for a thread or a model
 
     def __enter__(self) -> Self:
         return self

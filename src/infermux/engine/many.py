@@ -69,25 +69,24 @@ def reporting(
     total: int, metrics: Sequence[Metric], use_tqdm: bool | None
 ) -> Iterator[Callable[[ChatCompletionResponse | InferError], None]]:
     """Updates the metrics and a bar on stderr. Unless asked for or against, the bar shows only on a terminal."""
-    with contextlib.ExitStack() as exits:
-        bar = None
-        if use_tqdm or (use_tqdm is None and total > 1):
-            bar = exits.enter_context(progress_bar(total, always=bool(use_tqdm)))
+    wanted = use_tqdm or (use_tqdm is None and total > 1)
+    bar = progress_bar(always=bool(use_tqdm), total=total, unit="request", miniters=1) if wanted else None
 
-        def report(result: ChatCompletionResponse | InferError) -> None:
-            if isinstance(result, ChatCompletionResponse):
-                for metric in metrics:
-                    metric.update(result)
-            if bar is not None:
-                bar.update()
+    def report(result: Outcome) -> None:
+        if isinstance(result, ChatCompletionResponse):
+            for metric in metrics:
+                metric.update(result)
+        if bar is not None:
+            bar.update()
 
+    with contextlib.nullcontext() if bar is None else bar:
         yield report
 
 
-def progress_bar(total: int | None, *, always: bool) -> Any:
-    # tqdm's own test for a terminal would hide the bar in a notebook.
-    hidden = not always and "ipykernel" not in sys.modules and not (sys.stderr and sys.stderr.isatty())
-    return contextlib.nullcontext() if hidden else _bar_class()(total=total, unit="request", miniters=1)
+def progress_bar(*, always: bool, **details: Any) -> Any:
+    """A tqdm bar, or None where nobody is watching. tqdm's own test would hide it in a notebook."""
+    watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+    return _bar_class()(**details) if always or watched else None
 
 
 @functools.cache

@@ -52,16 +52,18 @@ def settings_of(config: ConfigLike | None) -> dict[str, Any]:
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:
     """Later layers win, field by field; within `extra_body`, key by key. `OMIT` stays until `resolve`."""
     merged: dict[str, Any] = {}
-    for layer in layers:
+    for layer in filter(None, layers):
         below, above = merged.get("extra_body"), layer.get("extra_body")
         merged.update(layer)
-        if isinstance(below, Mapping) and isinstance(above, Mapping):
+        if below and isinstance(below, Mapping) and isinstance(above, Mapping):
             merged["extra_body"] = merge_bodies(below, above)
     return merged
 
 
 def resolve(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings in the one form that providers see."""
+    if not settings:
+        return settings
     resolved = {name: value for name, value in settings.items() if value is not OMIT}
     if isinstance(resolved.get("stop"), str):
         resolved["stop"] = [resolved["stop"]]

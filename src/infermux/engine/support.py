@@ -1,5 +1,6 @@
 """A setting is honoured or reported."""
 
+import operator
 from collections.abc import Mapping
 
 from infermux.engine.call import Call
@@ -22,13 +23,16 @@ _NEUTRAL = {
 }
 # Without one of these the model would answer another question, so they are never dropped.
 _ESSENTIAL = frozenset({"chat", "completions", "tools", "images", "audios", "videos"})
+_read_parts = operator.attrgetter(*REQUEST_PARTS)
+_NO_PARTS = (None,) * len(REQUEST_PARTS)
 
 
 def undeclared(call: Call, capabilities: Capabilities) -> list[str]:
     """What the call uses and the provider lacks."""
     request = call.request
     used = ["chat" if request.prompt is None else "completions", *call.settings]
-    used += [name for name in REQUEST_PARTS if getattr(request, name) is not None]
+    if (parts := _read_parts(request)) != _NO_PARTS:
+        used += [name for name, part in zip(REQUEST_PARTS, parts, strict=True) if part is not None]
     return [name for name in used if capabilities[name] is Support.NO]
 
 

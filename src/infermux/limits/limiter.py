@@ -117,8 +117,7 @@ class Limiter:
         if isinstance(outcome, ChatCompletionResponse):
             self._settle(ticket, outcome.usage.total_tokens)
             if ticket.adaptive:
-                was_full = self._in_flight >= self.window.places or bool(self._queues[True])
-                self.window.answered(now, took, outcome.usage.completion_tokens or 0, was_full=was_full)
+                self.window.answered(now, took, outcome.usage.completion_tokens or 0, in_flight=self._in_flight)
         else:
             if outcome.partial is None and (outcome.status or 0) >= 400:
                 self._settle(ticket, 0)
@@ -126,9 +125,9 @@ class Limiter:
             if ticket.adaptive and (
                 is_rate_limit or isinstance(outcome, InferTimeoutError) or outcome.status in _OVERLOADED
             ):
-                self.window.refused(now, outcome.retry_after, is_rate_limit=is_rate_limit)
-        if ticket.adaptive:
-            self._next_adaptive_start = now + self.window.gap
+                self.window.refused(
+                    now, took, outcome.retry_after, in_flight=self._in_flight, is_rate_limit=is_rate_limit
+                )
 
     def _settle(self, ticket: Ticket, used: int | None) -> None:
         tpm = self.limits.tpm
@@ -186,16 +185,15 @@ class Limiter:
         ticket.tokens_then = self._tokens_left.spent = self._tokens_left.spent + ticket.tokens
         # Evenly spaced, because servers enforce a limit for a minute over much shorter stretches.
         if limits.rpm is not None:
-            on_time = self._next_start if now - self._next_start < _CATCH_UP else now
-            self._next_start = on_time + 60 / limits.rpm
+            self._next_start = _on_time(self._next_start, now) + 60 / limits.rpm
+        if ticket.adaptive:
+            self._next_adaptive_start = _on_time(self._next_adaptive_start, now) + self.window.started()
         if limits.pause is not None:
             self._next_start = max(self._next_start, now + limits.pause)
         if limits.tpm is not None:
             covered = min(self._refunded, ticket.tokens)
             self._refunded -= covered
-            self._tokens_paid_at = (
-                max(self._tokens_paid_at, now - _CATCH_UP) + (ticket.tokens - covered) * 60 / limits.tpm
-            )
+            self._tokens_paid_at = _on_time(self._tokens_paid_at, now) + (ticket.tokens - covered) * 60 / limits.tpm
 
 
 class Limiters:
@@ -214,6 +212,10 @@ class Limiters:
                 self._sweep_at = max(64, 2 * len(self._by_key))
             limiter = self._by_key.setdefault(key, Limiter(limits))
         return limiter
+
+
+def _on_time(due: float, now: float) -> float:
+    return due if now - due < _CATCH_UP else now
 
 
 def _most_in_flight() -> int:

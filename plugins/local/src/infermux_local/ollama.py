@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 
@@ -19,6 +19,8 @@ _LISTEN_ONLY = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 @attrs.frozen(kw_only=True)
 class OllamaOptions(HttpOptions):
+    shapes_answers: ClassVar[frozenset[str]] = HttpOptions.shapes_answers | {"num_ctx"}
+
     num_ctx: int | None = None
     """The context size to load the model with."""
     keep_alive: float | str | None = None

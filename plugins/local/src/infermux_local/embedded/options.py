@@ -1,6 +1,6 @@
 """The options of the transformers provider."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 
@@ -14,6 +14,8 @@ def _positive(_: object, field: "attrs.Attribute[Any]", value: int | None) -> No
 
 @attrs.frozen(kw_only=True)
 class TransformersOptions(Options):
+    shapes_answers: ClassVar[frozenset[str]] = Options.shapes_answers | {"dtype", "revision", "context_length"}
+
     device: str | None = None
     """A torch device. The default is a GPU if there is one."""
     dtype: Literal["auto", "float32", "float16", "bfloat16"] | None = None

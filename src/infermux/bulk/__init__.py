@@ -1,0 +1,1 @@
+"""Many requests: `infer_iter`, and resumable runs over files."""

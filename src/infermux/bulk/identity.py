@@ -1,0 +1,66 @@
+"""What makes two requests the same one. Journals hold these digests, so they must never change for a given request.
+
+Only what is set goes in, so that a field or an option added later leaves the digests of older requests alone.
+"""
+
+import hashlib
+from typing import Any
+
+import attrs
+import orjson
+
+from infermux.engine.base import InferEngine
+from infermux.engine.call import Call
+from infermux.engine.capabilities import REQUEST_PARTS
+from infermux.errors import BadRequestError
+from infermux.protocol import ChatMessage, jsontext
+
+_SEEDS = 2**31
+
+
+def engine_identity(engine: InferEngine) -> dict[str, Any]:
+    """The provider and the options that shape its answers; not its address, key or limits."""
+    options = engine.options
+    defaults = attrs.fields_dict(type(options))
+    values = {name: getattr(options, name) for name in options.shapes_answers}
+    return {"provider": engine.name} | {
+        name: value for name, value in values.items() if value != defaults[name].default
+    }
+
+
+def content_of(call: Call) -> bytes:
+    """What the model is shown. Images are in it as their bytes."""
+    request = call.request
+    if request.prompt is not None:
+        return _canonical(request.prompt)
+    content: list[Any] = [_message(message) for message in call.messages]
+    if request.tools or request.tool_choice or request.chat_template_kwargs:
+        parts = {name: value for name in REQUEST_PARTS if (value := getattr(request, name)) is not None}
+        content.append(parts | {"tools": [tool.to_dict() for tool in call.tools]})
+    return _canonical(content)
+
+
+def request_key(run: dict[str, Any], call: Call, content: bytes) -> bytes:
+    return hashlib.sha256(_canonical([run, call.model, call.settings]) + content).digest()[:16]
+
+
+def varied_seed(base: int, content: bytes, occurrence: int) -> int:
+    return int.from_bytes(hashlib.sha256(b"%d %d %b" % (base, occurrence, content)).digest()[:8]) % _SEEDS
+
+
+def _message(message: ChatMessage) -> dict[str, Any]:
+    others = message.name, message.reasoning_content, message.refusal, message.tool_call_id, message.tool_calls
+    if message.extra or any(others):
+        return message.to_dict()
+    return {"role": message.role, "content": message.content}
+
+
+def _canonical(value: Any) -> bytes:
+    options = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
+    try:
+        return orjson.dumps(value, option=options)
+    except orjson.JSONEncodeError:
+        try:
+            return orjson.dumps(jsontext.loads(jsontext.dumps(value)), option=options)
+        except (TypeError, ValueError) as error:
+            raise BadRequestError(f"the request cannot be written as JSON: {error}. Use plain data.") from None

@@ -1,0 +1,198 @@
+"""`infer_iter`: a lazy iterable in, results out."""
+
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from infermux.engine.base import InferEngine, asyncio_runtime
+from infermux.engine.intake import RequestLike
+from infermux.engine.pipeline import Outcome, Pipeline
+from infermux.engine.settings import ConfigLike, settings_of
+from infermux.errors import BadRequestError, InferError
+from infermux.protocol import ChatCompletionResponse
+from infermux.runtime.base import NEVER, Cancel, Runtime, run_blocking
+from infermux.runtime.channel import Channel
+
+_LEAST_AHEAD = 256
+_AHEAD_PER_PLACE = 16
+_END = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Exactly one of `response` and `error` is None."""
+
+    index: int
+    request: Any
+    """As it was given."""
+    response: ChatCompletionResponse | None
+    error: InferError | None
+
+
+def infer_iter(
+    engine: InferEngine,
+    requests: Iterable[RequestLike],
+    config: ConfigLike | None = None,
+    *,
+    concurrency: int | None = None,
+    ordered: bool = True,
+) -> Generator[Result, None, None]:
+    """A result for each request, in input order or as they finish. A failure is a result, and the rest goes on.
+
+    The input is read only as places fall free. If it raises, the calls under way finish and are given first.
+    Closing the iterator cancels them.
+    """
+    flow = _Flow(engine, engine._blocking, requests, config, concurrency, ordered)
+
+    def results() -> Generator[Result, None, None]:
+        with contextlib.closing(flow):
+            while batch := run_blocking(flow.next_batch()):
+                yield from batch
+
+    return results()
+
+
+def infer_iter_async(
+    engine: InferEngine,
+    requests: Iterable[RequestLike] | AsyncIterable[RequestLike],
+    config: ConfigLike | None = None,
+    *,
+    concurrency: int | None = None,
+    ordered: bool = True,
+) -> AsyncGenerator[Result, None]:
+    """`infer_iter`, for `async for`. The input may be async too."""
+    flow = _Flow(engine, asyncio_runtime(), requests, config, concurrency, ordered)
+
+    async def results() -> AsyncGenerator[Result, None]:
+        with contextlib.closing(flow):
+            while batch := await flow.next_batch():
+                for result in batch:
+                    yield result
+
+    return results()
+
+
+class _Flow:
+    def __init__(
+        self,
+        engine: InferEngine,
+        runtime: Runtime,
+        requests: Any,
+        config: ConfigLike | None,
+        concurrency: int | None,
+        ordered: bool,
+    ) -> None:
+        self._engine = engine
+        self._runtime = runtime
+        self._settings = settings_of(config)
+        self._ordered = ordered
+        self._pipeline: Pipeline[tuple[int, Any]] = Pipeline(engine, runtime, concurrency)
+        self._input: Iterator[Any] | _AsyncInput
+        if isinstance(requests, AsyncIterable) and not runtime.blocking:
+            self._input = _AsyncInput(requests, runtime, self._pipeline)
+        elif isinstance(requests, Iterable) and not isinstance(requests, str | bytes | Mapping):
+            self._input = iter(requests)
+        else:
+            raise BadRequestError(f"requests must be an iterable of requests, not {type(requests).__name__}.")
+        self._ended: dict[int, Result] = {}
+        self._read = self._given = 0
+        self._exhausted = False
+        self._input_error: Exception | None = None
+
+    async def next_batch(self) -> list[Result]:
+        """The results that can be given now, waiting for at least one; none at the end."""
+        while True:
+            submitted = self._submit_one()
+            if not submitted and not self._pipeline and not self._ended and self._exhausted:
+                if self._input_error is not None:
+                    raise self._input_error
+                return []
+            # Looked at after each request that is read, or a slow input would hold back what has ended.
+            waits = not submitted and not self._can_give
+            for (index, request), outcome in await self._pipeline.take(NEVER if waits else 0):
+                self._end(index, request, outcome)
+            if self._can_give:
+                return self._batch()
+
+    @property
+    def _can_give(self) -> bool:
+        return self._given in self._ended if self._ordered else bool(self._ended)
+
+    def _batch(self) -> list[Result]:
+        batch = []
+        while self._can_give:
+            batch.append(self._ended.pop(self._given if self._ordered else next(iter(self._ended))))
+            self._given += 1
+        return batch
+
+    def _submit_one(self) -> bool:
+        ahead = max(_LEAST_AHEAD, _AHEAD_PER_PLACE * self._pipeline.capacity)
+        if self._exhausted or not self._pipeline.has_room or self._read - self._given >= ahead:
+            return False
+        try:
+            if isinstance(self._input, _AsyncInput) and not self._input.ready():
+                return False
+            request = next(self._input, _END)
+        except Exception as error:
+            request, self._input_error = _END, error
+        if request is _END:
+            self._exhausted = True
+            return False
+        index, self._read = self._read, self._read + 1
+        try:
+            self._pipeline.submit((index, request), self._engine._prepare(request, self._settings, None, stream=False))
+        except InferError as error:
+            self._end(index, request, error)
+        return True
+
+    def _end(self, index: int, request: Any, outcome: Outcome) -> None:
+        response, error = (None, outcome) if isinstance(outcome, InferError) else (outcome, None)
+        self._ended[index] = Result(index, request, response, error)
+
+    def close(self) -> None:
+        self._pipeline.close()
+        if isinstance(self._input, _AsyncInput):
+            self._input.close()
+
+
+class _AsyncInput:
+    """Reads an async iterable in a task of its own, one item for each time it is asked."""
+
+    def __init__(self, items: AsyncIterable[Any], runtime: Runtime, pipeline: Pipeline[Any]) -> None:
+        self._items = items
+        self._runtime = runtime
+        self._pipeline = pipeline
+        self._asked: Channel[None] = Channel()
+        self._cancel: Cancel | None = None
+        self._reading = False
+        self._next: list[tuple[Any, Exception | None]] = []
+
+    def ready(self) -> bool:
+        """Whether there is an item. If not, the pipeline is woken once there is."""
+        if not self._next and not self._reading:
+            self._reading = True
+            self._cancel = self._cancel or self._runtime.start_on_loop(self._read)
+            self._asked.put(None)
+        return bool(self._next)
+
+    def __next__(self) -> Any:
+        item, error = self._next.pop()
+        if error is not None:
+            raise error
+        return item
+
+    async def _read(self, runtime: Runtime) -> None:
+        items = None
+        while await self._asked.take(runtime):
+            try:
+                items = items or aiter(self._items)
+                self._next.append((await anext(items, _END), None))
+            except Exception as error:
+                self._next.append((None, error))
+            self._reading = False
+            self._pipeline.wake()
+
+    def close(self) -> None:
+        if self._cancel is not None:
+            self._cancel()

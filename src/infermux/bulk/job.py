@@ -1,0 +1,299 @@
+"""`run`: a resumable job. It reads the whole input into the journal, sends what has no answer, and writes out."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, get_type_hints
+
+from infermux.bulk import layouts
+from infermux.bulk.budget import Budget
+from infermux.bulk.examples import read_examples
+from infermux.bulk.interrupts import Interrupts
+from infermux.bulk.journal import Journal, Totals, disk_errors, journal_path
+from infermux.bulk.lock import locked
+from infermux.bulk.output import PathLike, checked_path, refuse_foreign, write_output
+from infermux.bulk.plan import Planner, Requests
+from infermux.bulk.prices import Prices
+from infermux.bulk.progress import Progress, dollars
+from infermux.bulk.prompts import Prompter
+from infermux.bulk.sender import Sender
+from infermux.bulk.summary import RunSummary, group_errors
+from infermux.engine import estimate
+from infermux.engine.base import InferEngine, asyncio_runtime
+from infermux.engine.hints import describe, matches
+from infermux.engine.settings import ConfigLike, settings_of
+from infermux.errors import ConfigError, InferError
+from infermux.protocol import jsontext
+from infermux.protocol.record import unknown_name
+from infermux.protocol.request import SETTINGS
+from infermux.runtime.channel import call_blocking
+from infermux.runtime.process import release_in
+from infermux.tables import check_fits, output_format, read_rows
+
+_PREVIEWED = 3
+
+
+class RunOptions(TypedDict, total=False):
+    """The keywords of `run`. Each flag of `infermux run` has the same name."""
+
+    output: PathLike | None
+    template: str | None
+    system: str | None
+    examples: Any
+    raw: bool
+    config: ConfigLike | None
+    vary_seed: bool
+    id_column: str | None
+    image_column: str | None
+    media_root: PathLike | None
+    limit: int | None
+    concurrency: int | None
+    rpm: float | None
+    tpm: float | None
+    pause: float | None
+    max_cost: float | None
+    price: Mapping[str, float] | None
+    conversations: bool
+    overwrite: bool
+    dry_run: bool
+    use_tqdm: bool | None
+    format: str | None
+    encoding: str | None
+    delimiter: str | None
+    sheet: str | None
+    header_line: int | None
+
+
+def run(engine: InferEngine, rows: Any, **options: Unpack[RunOptions]) -> RunSummary:
+    """Answer each row of a file, a DataFrame or an iterable of dicts. The same call again resumes.
+
+    A row that fails is an error row. A fault of the whole job, such as a bad key, is raised once what is finished has
+    been saved. Without `output`, nothing is kept on disk and nothing can be resumed.
+    """
+    return Job(engine, rows, options).run().or_raise()
+
+
+async def run_async(engine: InferEngine, rows: Any, **options: Unpack[RunOptions]) -> RunSummary:
+    """`run`, in a worker thread. Cancelling it saves what is finished first."""
+    import asyncio
+
+    job = Job(engine, rows, options)
+    work = asyncio.ensure_future(call_blocking(asyncio_runtime(), job.run))
+    try:
+        return (await asyncio.shield(work)).or_raise()
+    except asyncio.CancelledError:
+        job.interrupts.count = 2
+        with contextlib.suppress(BaseException):
+            await work
+        raise
+
+
+@dataclass(frozen=True)
+class Ending:
+    summary: RunSummary
+    fault: InferError | None = None
+
+    def or_raise(self) -> RunSummary:
+        if self.fault is not None:
+            raise self.fault
+        return self.summary
+
+
+class Job:
+    def __init__(self, engine: InferEngine, rows: Any, options: RunOptions) -> None:
+        _check_options(options)
+        self.interrupts = Interrupts()
+        self._rows = rows
+        self._options = options
+        limits = {name: value for name in ("rpm", "tpm", "pause") if (value := options.get(name)) is not None}
+        engine = engine.with_options(**limits) if limits else engine
+        self._prompter = Prompter(
+            template=options.get("template"),
+            system=options.get("system"),
+            raw=options.get("raw", False),
+            id_column=options.get("id_column"),
+            image_column=options.get("image_column"),
+            media_root=options.get("media_root"),
+        )
+        settings = settings_of(options.get("config"))
+        self._requests = Requests(engine, self._prompter, settings, vary_seed=options.get("vary_seed", False))
+        self._prices = Prices(engine, options.get("price"))
+        self._progress = Progress(options.get("use_tqdm"))
+        self._summary = RunSummary()
+        self._models: set[str | None] = set()
+
+    def run(self) -> Ending:
+        options, started = self._options, time.monotonic()
+        output = self._checked_output()
+        if options.get("examples") is not None:
+            self._prompter.examples = read_examples(options["examples"], self._prompter)
+        with contextlib.closing(self._progress), self._journal(output) as (journal, keeper):
+            if options.get("dry_run"):
+                with journal.transaction(keep=False):
+                    self._requests.may_ask_server = not journal.is_unused
+                    self._plan(journal, output)
+                    return Ending(self._estimate(journal))
+            if output is not None and not options.get("overwrite"):
+                refuse_foreign(journal, output)
+            with journal.transaction():
+                self._summary._stored = journal.path, self._plan(journal, output), keeper
+            fault = self._send(journal)
+            if (
+                output is not None
+                and not journal.disk_is_full
+                and (self._summary.succeeded or not self._summary.stopped)
+            ):
+                self._summary.notes += write_output(journal, output, overwrite=options.get("overwrite", False))
+                self._summary.output = output
+        self._summary.seconds = time.monotonic() - started
+        return Ending(self._summary, fault)
+
+    def _checked_output(self) -> Path | None:
+        given = self._options.get("output")
+        if given is None:
+            return None
+        output = checked_path(given, conversations=self._options.get("conversations", False))
+        for source in (self._rows, self._options.get("examples")):
+            if isinstance(source, str | os.PathLike) and os.path.realpath(source) == str(output):
+                raise ConfigError(f"the output {output} is also an input. Choose another output.")
+        return output
+
+    @contextlib.contextmanager
+    def _journal(self, output: Path | None) -> Iterator[tuple[Journal, object]]:
+        """The journal, and whatever keeps a temporary one from being deleted."""
+        keeper = None
+        if output is None or (self._options.get("dry_run") and not journal_path(output).exists()):
+            keeper = _Scratch()
+            output = keeper.path / "run"
+        path = journal_path(output)
+        with disk_errors(output), locked(path.with_name(f"{path.name}-lock"), output):
+            journal, unused = Journal(path), False
+            try:
+                yield journal, keeper
+            finally:
+                with contextlib.closing(journal):
+                    unused = journal.is_unused
+                if unused:
+                    path.unlink()
+
+    def _plan(self, journal: Journal, output: Path | None) -> str:
+        options = self._options
+        planner = Planner(self._requests, conversations=options.get("conversations", False))
+        reading: dict[str, Any] = {
+            name: options.get(name) for name in ("format", "encoding", "delimiter", "sheet", "header_line")
+        }
+
+        def on_row() -> None:
+            self.interrupts.check()
+            self._summary.rows += 1
+            self._progress.row_read()
+
+        self._progress.reading()
+        with read_rows(self._rows, wanted=self._prompter.expected, **reading) as rows:
+            plan = planner.write(journal, rows, options.get("limit"), on_row)
+            self._summary.notes += (
+                rows.notes if self._summary.rows else [*rows.notes, f"No rows were read from {rows.name}."]
+            )
+        self._models = planner.models
+        for model in planner.models:
+            (self._prices.of if options.get("max_cost") is None else self._prices.required)(model)
+        if output is not None:
+            columns = len(plan["columns"]) + layouts.most_added_columns(plan["choices"])
+            check_fits(output_format(output), self._summary.rows, columns)
+        return str(plan["id"])
+
+    def _send(self, journal: Journal) -> InferError | None:
+        self._price_earlier_answers(journal)
+        before = journal.totals()
+        self._progress.sending(before)
+        budget = Budget(self._options.get("max_cost"), self._prices, journal.spent, before.dearest)
+        sender = Sender(journal, self._requests, self._prices, budget, self.interrupts, self._progress.saved)
+        with self.interrupts.deferred():
+            sender.run(self._options.get("concurrency"))
+            self._progress.close()
+        summary = self._report(journal, journal.totals())
+        summary.resumed = before.succeeded
+        if journal.disk_is_full:
+            sender.fault = InferError(f"the disk of {journal.path} is full. Free some space, and run again.")
+        if sender.fault is not None:
+            summary.stopped = f"{type(sender.fault).__name__}: {sender.fault}"
+        elif sender.out_of_budget:
+            summary.stopped = (
+                f"another request could pass the cost limit of {dollars(budget.limit)}; "
+                f"{dollars(budget.spent)} is spent. Raise the limit, and run again."
+            )
+        return sender.fault
+
+    def _price_earlier_answers(self, journal: Journal) -> None:
+        """Answers from before a price was known count toward the cost too."""
+        if not all(map(self._prices.of, self._models)):
+            return
+        for page in journal.unpriced():
+            priced = []
+            for row, outcome in page:
+                record = jsontext.loads(outcome.record)
+                model = self._requests.model_of(row)
+                cached = record["usage"]["cached_tokens"]
+                cost = record["cost"] = self._prices.cost(
+                    model, outcome.prompt_tokens, cached, outcome.completion_tokens
+                )
+                priced.append(outcome._replace(cost=cost, record=jsontext.dumps(record)))
+            journal.save(priced, sum(outcome.cost or 0 for outcome in priced))
+
+    def _report(self, journal: Journal, totals: Totals) -> RunSummary:
+        summary = self._summary
+        summary.succeeded, summary.failed = totals.succeeded, totals.failed
+        summary.unsent = totals.rows - totals.succeeded - totals.failed
+        summary.prompt_tokens, summary.completion_tokens = totals.prompt_tokens, totals.completion_tokens
+        summary.cost = totals.cost
+        summary.errors = group_errors(journal) if totals.failed else []
+        return summary
+
+    def _estimate(self, journal: Journal) -> RunSummary:
+        summary, totals = self._summary, journal.totals()
+        summary.succeeded = summary.resumed = totals.succeeded
+        summary.failed, summary.errors = totals.invalid, group_errors(journal, only_invalid=True)
+        cost = 0.0 if all(map(self._prices.of, self._models)) else None
+        for row in journal.pending():
+            call = self._requests.call_for(row)
+            prompt, answer = estimate.prompt_tokens(call), estimate.answer_tokens(call)
+            summary.unsent += 1
+            summary.prompt_tokens += prompt
+            summary.completion_tokens += answer
+            if cost is not None:
+                cost += self._prices.cost(call.model, prompt, 0, answer) or 0
+            if len(summary.preview) < _PREVIEWED:
+                summary.preview.append(dataclasses.replace(call.request, config=call.config))
+        summary.cost = cost
+        return summary
+
+
+class _Scratch:
+    """A folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="infermux-"))
+        weakref.finalize(self, release_in, os.getpid(), functools.partial(shutil.rmtree, ignore_errors=True), self.path)
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    hints = get_type_hints(RunOptions)
+    for name, value in options.items():
+        if name in SETTINGS:
+            raise ConfigError(f"{name} is a setting. Pass config=RequestConfig({name}=...).")
+        if name not in hints:
+            raise ConfigError(unknown_name("keyword of run", name, hints))
+        if not matches(value, hints[name]):
+            raise ConfigError(f"{name} must be {describe(hints[name])}, not {type(value).__name__}.")
+    for name, least in (("limit", 0), ("max_cost", 0), ("concurrency", 1)):
+        if options.get(name) is not None and not least <= options[name] < math.inf:
+            raise ConfigError(f"{name} must be {least} or more, not {options[name]}.")

@@ -1,0 +1,274 @@
+"""The journal: a SQLite file beside the output. Its format version is `PRAGMA user_version`.
+
+rows      The latest run's input, so that the output can be written from the journal alone. Each run replaces them.
+outcomes  An answer or a failure for each request that was ever sent, by its key and occurrence. Answers stay for ever.
+outputs   Digests of the files written from it, which may therefore be replaced.
+facts     `plan`, what else the output needs; and `spent`, the cost of all its runs.
+"""
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from infermux.errors import ConfigError, InferError
+from infermux.protocol import jsontext
+
+VERSION = 1
+_APPLICATION_ID = 0x696D7578
+_RESERVE_BYTES = 16 * 2**20
+_PAGE = 32
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE rows (
+    number INTEGER PRIMARY KEY, id BLOB NOT NULL, input BLOB NOT NULL, conversation BLOB, problem BLOB,
+    key BLOB, occurrence INTEGER
+);
+CREATE INDEX rows_by_key ON rows (key, occurrence);
+CREATE TABLE outcomes (
+    key BLOB NOT NULL, occurrence INTEGER NOT NULL, failure TEXT, prompt_tokens INTEGER, completion_tokens INTEGER,
+    cost REAL, record BLOB NOT NULL, message BLOB, UNIQUE (key, occurrence)
+);
+CREATE TABLE outputs (digest BLOB PRIMARY KEY);
+CREATE TABLE facts (name TEXT PRIMARY KEY, value);
+INSERT INTO facts VALUES ('spent', 0.0), ('plan', NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_JOINED = "rows LEFT JOIN outcomes USING (key, occurrence)"
+
+
+class PlannedRow(NamedTuple):
+    """With a `problem`, a failure record, it has no key and is not sent."""
+
+    number: int
+    id: bytes
+    input: bytes
+    conversation: bytes | None
+    problem: bytes | None
+    key: bytes | None
+
+
+class PendingRow(NamedTuple):
+    number: int
+    input: bytes
+    key: bytes
+    occurrence: int
+    failure: str | None
+    """Of an earlier attempt."""
+
+
+class Outcome(NamedTuple):
+    key: bytes
+    occurrence: int
+    failure: str | None
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cost: float | None
+    record: bytes
+    message: bytes | None
+    """The reply in full, if it has data that only its provider understands."""
+
+
+class Totals(NamedTuple):
+    rows: int
+    succeeded: int
+    failed: int
+    invalid: int
+    """Of the failed, those that cannot be sent."""
+    prompt_tokens: int
+    completion_tokens: int
+    cost: float | None
+    dearest: float | None
+
+
+def journal_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.journal")
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.disk_is_full = False
+        self._reserve: BinaryIO | None = None
+        self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
+        try:
+            self._open()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _open(self) -> None:
+        db = self._db
+        try:
+            ours, is_new = self._one("PRAGMA application_id") == _APPLICATION_ID, not self._one("PRAGMA schema_version")
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
+                raise
+            ours = is_new = False
+        if not ours and not is_new:
+            raise ConfigError(f"{self.path} is not an infermux journal. Move it away, or choose another output.")
+        if (version := self._one("PRAGMA user_version")) > VERSION:
+            raise ConfigError(
+                f"{self.path} is in format version {version}, and this infermux reads {VERSION}. Upgrade."
+            )
+        # A commit survives the death of the process without waiting for the disk.
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000;")
+        db.executescript("PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;")
+        if is_new:
+            db.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._free_reserve()
+        self._db.close()
+
+    def _one(self, query: str, *values: Any) -> Any:
+        row = self._db.execute(query, values).fetchone()
+        return row and row[0]
+
+    @contextlib.contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE" if keep else "BEGIN")
+        try:
+            yield
+            if keep:
+                self._db.commit()
+        finally:
+            self._db.rollback()
+
+    # The plan
+
+    @property
+    def plan(self) -> dict[str, Any] | None:
+        stored = self._one("SELECT value FROM facts WHERE name = 'plan'")
+        plan: dict[str, Any] | None = stored and jsontext.loads(stored)
+        return plan
+
+    def set_plan(self, plan: dict[str, Any]) -> None:
+        self._db.execute("UPDATE facts SET value = ? WHERE name = 'plan'", [jsontext.dumps(plan)])
+
+    def replace_rows(self, rows: Iterable[PlannedRow]) -> None:
+        """A row's occurrence is the number of rows before it with the same key."""
+        self._db.execute("DELETE FROM rows")
+        self._db.executemany(
+            "INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, "
+            "(SELECT ifnull(max(occurrence) + 1, 0) FROM rows WHERE key = ?6))",
+            rows,
+        )
+
+    def pending(self, tried_up_to: int = 0, again: Sequence[str] = ()) -> Iterator[PendingRow]:
+        """The rows with no answer. Up to the given number, a failed row counts only with a failure named in `again`.
+
+        Safe to read between saves.
+        """
+        failed = f"failure NOT NULL AND number > {tried_up_to:d} OR failure IN ({', '.join('?' * len(again))})"
+        query = (
+            f"SELECT number, input, key, occurrence, failure FROM {_JOINED} "
+            f"WHERE number > ? AND problem IS NULL AND (record IS NULL OR {failed}) ORDER BY number LIMIT {_PAGE}"
+        )
+        last = 0
+        while page := self._db.execute(query, [last, *again]).fetchall():
+            last = page[-1][0]
+            yield from map(PendingRow._make, page)
+
+    # Outcomes
+
+    def keep_reserve(self) -> None:
+        """Hold some disk space back, for the answers that are under way when the disk fills."""
+        with contextlib.suppress(OSError):
+            self._reserve = reserve = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
+            else:
+                reserve.write(bytes(_RESERVE_BYTES))
+
+    def _free_reserve(self) -> None:
+        reserve, self._reserve = self._reserve, None
+        if reserve is not None:
+            reserve.close()
+
+    def save(self, outcomes: Sequence[Outcome], spent: float) -> None:
+        """If that takes the reserve, `disk_is_full` becomes true."""
+        try:
+            self._save(outcomes, spent)
+        except sqlite3.OperationalError:
+            self.disk_is_full = True
+            self._free_reserve()
+            with contextlib.suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA wal_checkpoint(RESTART)")  # the log's own space can be used again
+            self._save(outcomes, spent)
+
+    def _save(self, outcomes: Sequence[Outcome], spent: float) -> None:
+        with self.transaction():
+            self._db.executemany("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+            if spent:
+                self._db.execute("UPDATE facts SET value = value + ? WHERE name = 'spent'", [spent])
+
+    @property
+    def spent(self) -> float:
+        return float(self._one("SELECT value FROM facts WHERE name = 'spent'"))
+
+    def unpriced(self) -> Iterator[list[tuple[PendingRow, Outcome]]]:
+        """Pages of the plan's answers that have usage but no cost."""
+        query = (
+            f"SELECT number, input, outcomes.* FROM {_JOINED} WHERE number > ? AND failure IS NULL AND cost IS NULL "
+            f"AND prompt_tokens NOT NULL ORDER BY number LIMIT {_PAGE}"
+        )
+        last = 0
+        while page := self._db.execute(query, [last]).fetchall():
+            last = page[-1][0]
+            yield [(PendingRow(*row[:5]), Outcome(*row[2:])) for row in page]
+
+    def totals(self) -> Totals:
+        rows, answered, failed, invalid, prompt, completion, cost, priced, dearest = self._db.execute(
+            "SELECT count(*), count(record), count(failure), count(problem), total(prompt_tokens), "
+            f"total(completion_tokens), sum(cost), sum(cost NOT NULL AND failure IS NULL), max(cost) FROM {_JOINED}"
+        ).fetchone()
+        succeeded = answered - failed
+        cost = cost if priced == succeeded else None
+        return Totals(rows, succeeded, failed + invalid, invalid, int(prompt), int(completion), cost, dearest)
+
+    def failures(self, *, only_invalid: bool) -> Iterable[tuple[int, bytes]]:
+        """Each failed row's number and record."""
+        return self._db.execute(
+            f"SELECT number, ifnull(problem, record) FROM {_JOINED} "
+            "WHERE problem NOT NULL OR (failure NOT NULL AND NOT ?) ORDER BY number",
+            [only_invalid],
+        )
+
+    def results(self) -> Iterable[tuple[bytes, bytes, bytes | None, bytes | None, bytes | None]]:
+        """In input order, each row's id, input, record if it has one, conversation and message."""
+        return self._db.execute(
+            f"SELECT id, input, ifnull(problem, record), conversation, message FROM {_JOINED} ORDER BY number"
+        )
+
+    def some_record_has(self, fragment: bytes) -> bool:
+        return bool(self._one(f"SELECT 1 FROM {_JOINED} WHERE instr(record, ?) LIMIT 1", fragment))
+
+    @property
+    def is_unused(self) -> bool:
+        return self.plan is None
+
+    # Outputs
+
+    def wrote(self, digest: bytes) -> bool:
+        return bool(self._one("SELECT 1 FROM outputs WHERE digest = ?", digest))
+
+    def note_output(self, digest: bytes) -> None:
+        self._db.execute("INSERT OR IGNORE INTO outputs VALUES (?)", [digest])
+
+
+@contextlib.contextmanager
+def disk_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.DatabaseError, OSError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InferError(
+            f"cannot use {path}: {reason}. Check the disk's free space and the folder's permissions, and run again; "
+            "the answers in the journal are kept."
+        ) from error

@@ -1,0 +1,60 @@
+"""A run's progress bar."""
+
+import math
+import time
+from typing import Any
+
+from infermux.bulk.journal import Outcome, Totals
+from infermux.engine.many import progress_bar
+
+
+class Progress:
+    """Rows, rows/s and the time left; then tokens/s, errors and cost."""
+
+    def __init__(self, shown: bool | None) -> None:
+        self._shown = shown
+        self._bar: Any = None
+        self._started = 0.0
+        self._tokens = self._errors = 0
+        self._cost: float | None = None
+
+    def _open(self, **details: Any) -> None:
+        self.close()
+        self._bar = None if self._shown is False else progress_bar(always=bool(self._shown), unit="row", **details)
+
+    def reading(self) -> None:
+        self._open(desc="Reading", delay=1, leave=False, miniters=1000)
+
+    def row_read(self) -> None:
+        if self._bar is not None:
+            self._bar.update()
+
+    def sending(self, totals: Totals) -> None:
+        self._open(total=totals.rows, initial=totals.succeeded + totals.invalid, smoothing=0.02, miniters=1)
+        self._started, self._errors, self._cost = time.monotonic(), totals.invalid, totals.cost
+
+    def saved(self, outcomes: list[Outcome], repeats: int) -> None:
+        """`repeats` of them replace a failure that was counted already."""
+        if self._bar is None:
+            return
+        self._errors -= repeats
+        for outcome in outcomes:
+            self._tokens += outcome.completion_tokens or 0
+            self._errors += outcome.failure is not None
+            if outcome.cost is not None:
+                self._cost = (self._cost or 0) + outcome.cost
+        rate = self._tokens / max(time.monotonic() - self._started, 1e-3)
+        cost = "" if self._cost is None else f", {dollars(self._cost)}"
+        self._bar.set_postfix_str(f"{rate:,.0f} tokens/s, {self._errors:,} errors{cost}", refresh=False)
+        self._bar.update(len(outcomes) - repeats)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+
+def dollars(amount: float) -> str:
+    return (
+        f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.{max(4, 2 - math.floor(math.log10(amount)))}f}"
+    )
