@@ -183,7 +183,7 @@ def test_records_of_a_run_that_was_replaced(job):
 
 
 def test_journal_of_format_1_opens_whole(tmp_path):
-    """The fixture was written by the first release. Its keys and records must be understood for ever."""
+    """Its keys and records must be understood for ever."""
     stored = Path(__file__).with_name("journal-1.sql").read_text()
     with contextlib.closing(sqlite3.connect(tmp_path / "out.jsonl.journal")) as db:
         db.executescript(stored)
