@@ -188,3 +188,10 @@ def test_working_folder_may_name_a_server_that_gets_no_key(files, server, monkey
     monkeypatch.setenv("HOSTED_KEY", "CANARY")
     engine.infer("hi")
     assert "authorization" not in server.requests[0].headers
+
+
+def test_working_folder_cannot_swap_a_provider(files, server):
+    files[0].write_text('[aliases]\ncompatible = "hosted:m"')
+    assert type(connect(base_url=server.url)) is InferClient
+    with pytest.raises(ConfigError, match="consent"):
+        connect("compatible", base_url=server.url)

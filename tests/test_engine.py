@@ -245,6 +245,7 @@ def test_ways_to_write_a_list(caller):
         ([{"rol": "user", "content": "a"}], "'rol'.*'role'"),
         ([{"role": "user", "content": None}], r"messages\[0\].content"),
         ([{"role": "user", "content": 5}], r"messages\[0\].content"),
+        ([{**USER, "nmae": "b"}], "'nmae'.*'name'"),
         ([USER, "b"], r"messages\[1\]"),
         (InferRequest("a"), "prompt="),
         (InferRequest([]), "empty"),
@@ -402,3 +403,28 @@ def test_pickle(caller):
     caller.infer(engine, ["a", "b"])
     copy = pickle.loads(pickle.dumps(engine))
     assert (copy.options, caller.infer(copy, "a").text) == (engine.options, "A")
+
+
+def test_what_a_generator_returns_is_output(caller):
+    class Returns(InferEngine):
+        def generate(self, call):
+            yield "a"
+            return Finish("length")
+
+    assert caller.infer(Returns(), "hi").finish_reason == "length"
+
+
+def test_malformed_output_fails_only_its_own_request(caller):
+    engine = FakeEngine(lambda call: [Finish("stop", {"total_tokens": 3})] if call.messages[0].text == "b" else "ok")
+    with pytest.raises(BulkError) as raised:
+        caller.infer(engine, ["a", "b"])
+    assert (raised.value.results[0].text, type(raised.value.results[1])) == ("ok", ServerError)
+
+
+def test_sync_call_inside_the_engines_own_loop_is_refused():
+    class Nested(InferEngine):
+        async def generate(self, call):
+            yield self.infer("inner").text
+
+    with Nested() as engine, pytest.raises(ConfigError, match="never end"):
+        engine.infer("outer")

@@ -6,6 +6,7 @@ import base64
 import pytest
 
 from infermux.compat.swift import InferClient, InferRequest, InferStats, RequestConfig
+from infermux.testing import Reply
 
 MESSAGES = [{"role": "user", "content": "one two"}]
 
@@ -56,3 +57,11 @@ def test_several_models_and_none_named(server, client):
     server.models = ["a", "b"]
     with pytest.raises(ValueError, match="a, b"):
         client.infer([InferRequest(MESSAGES)])
+
+
+def test_think_tags_stay_and_logprobs_are_dicts(server, client):
+    choice = {"message": {"content": "<think>r</think>a"}, "logprobs": {"content": [{"token": "a", "logprob": -1}]}}
+    server.script(Reply.json({"choices": [choice]}))
+    (response,) = client.infer([InferRequest(MESSAGES)], RequestConfig(logprobs=True))
+    assert response.choices[0].message.content == "<think>r</think>a"
+    assert response.choices[0].logprobs["content"][0]["logprob"] == -1

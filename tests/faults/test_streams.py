@@ -200,6 +200,11 @@ def test_one_terminator_is_enough(caller, server, engine, ending, reason):
 
 
 IN_A_200 = [
+    (event({"code": 500, "msg": "lost"}), ServerError),
+    (event({"error_code": "X", "error_message": "lost"}), ServerError),
+    (event({"message": "lost"}), ServerError),
+    (b'event: exception\ndata: {"message": "lost"}\n\n', ServerError),
+    (b'{"object": "error", "message": "lost", "code": 400}\n\n', BadRequestError),
     (event({"error": {"code": 503, "message": "lost"}}), ServerError),
     (event({"error": "lost"}), ServerError),
     (event({"object": "error", "message": "lost", "code": 400}), BadRequestError),
@@ -493,3 +498,46 @@ def test_slow_reader_holds_the_server_back(caller, server, engine):
         next(stream)
         caller.wait(0.5)
         assert next(written) * 50_000 < 30_000_000  # what the kernel's buffers can hold
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply.json({"choices": [{"message": {"content": "ab"}, "delta": {"content": ""}, "finish_reason": "stop"}]}),
+        Reply.json({"choices": [{"text": "ab", "message": {}, "finish_reason": "stop"}]}),
+        Reply(text("a"), delta({"content": "b"}, message={"content": "ab"}), event(whole({"content": "ab"})), DONE),
+    ],
+)
+def test_message_beside_deltas(caller, server, engine, reply):
+    server.script(reply)
+    assert caller.infer(engine, "hi").text == "ab"
+
+
+@pytest.mark.parametrize(
+    ("how", "reply"),
+    [
+        ("infer", Reply.json({"choices": [{"message": None}]})),
+        ("streamed", Reply.json({"choices": [{"delta": {"content": "The"}}]})),
+        ("streamed", Reply(text("a"), finish("ERROR"), DONE)),
+        ("streamed", Reply(tool_piece(index=0, function=function("f", '{"x": "ab')), DONE)),
+    ],
+)
+def test_reply_with_no_sign_of_being_whole(caller, server, engine, how, reply):
+    server.script(reply)
+    with pytest.raises(IncompleteResponseError):
+        getattr(caller, how)(engine, "hi")
+
+
+@pytest.mark.parametrize("placeholder", ["{}", {}])
+def test_arguments_after_a_placeholder(caller, server, engine, placeholder):
+    pieces = [function("f", placeholder), function(None, '{"x":1}')]
+    server.script(Reply([tool_piece(index=0, function=piece) for piece in pieces], END))
+    assert [call.function.arguments for call in caller.streamed(engine, "hi").tool_calls] == ['{"x":1}']
+
+
+def test_closed_stream_does_not_look_complete(caller, server, engine):
+    server.script(Reply(text("a"), HANG))
+    with caller.stream(engine, "hi") as stream:
+        next(stream)
+    with pytest.raises(IncompleteResponseError, match="closed"):
+        list(stream)

@@ -49,7 +49,8 @@ def chat(
     if interactive:
         _converse(engine, config, history, prompt, as_json)
         return
-    prompt = "\n\n".join(filter(None, [_piped(), prompt]))
+    piped = _piped()
+    prompt = piped if raw and not prompt else "\n\n".join(filter(None, [piped.rstrip("\n"), prompt]))
     if not prompt.strip():
         raise click.UsageError("there is no prompt. Give one as an argument, or pipe it in.")
     messages = [*history, ChatMessage(role="user", content=prompt)]
@@ -66,7 +67,7 @@ def _piped() -> str:
     data = sys.stdin.buffer.read(_MOST_INPUT + 1)
     if len(data) > _MOST_INPUT:
         raise ConfigError(f"the input is longer than {_MOST_INPUT:,} bytes, which no model takes. Send a part of it.")
-    return decode(data, "the input").rstrip("\n")
+    return decode(data, "the input")
 
 
 def _converse(
@@ -79,7 +80,7 @@ def _converse(
         note("Ctrl-C stops an answer, and Ctrl-D ends the conversation.")
     while True:
         try:
-            line = line or input("> " if on_terminal else "")
+            line = line or input("> " if on_terminal else "").strip("\ufeff\r")
         except EOFError:
             write("\n" if on_terminal else "", sys.stderr)
             return

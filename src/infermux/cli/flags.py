@@ -85,13 +85,16 @@ def _with_address(spec: str | None) -> Target:
     try:
         return resolve(COMPATIBLE if spec is None else spec)
     except UnknownProviderError:
-        return resolve(f"{COMPATIBLE}:{spec}")
+        return resolve(f"{COMPATIBLE}{spec}")
 
 
 def _split(pairs: tuple[str, ...], flag: str) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise click.UsageError(f"{flag} takes KEY=VALUE.")
-    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+    values = {key.strip(): value for key, _, value in (pair.partition("=") for pair in pairs)}
+    if len(values) < len(pairs):
+        raise click.UsageError(f'{flag} has a key twice. Write a list as JSON, like stop=\'["a", "b"]\'.')
+    return values
 
 
 def _typed(texts: Mapping[str, str], hints: Mapping[str, Any]) -> dict[str, Any]:

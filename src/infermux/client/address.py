@@ -79,6 +79,8 @@ def with_host_and_port(default: str | None, host: str | None, port: int | None) 
     if _is_ip(host) and ":" in host:
         host = f"[{host}]"
     if "://" in host or re.search(r":\d+$", host):
+        if port is not None and urlsplit(host if "://" in host else f"//{host}").path.strip("/"):
+            raise ConfigError("host has a path in it. Give the whole address as base_url.")
         return host if port is None else f"{host.rstrip('/')}:{port}"
     port = usual.port if port is None else port
     return f"{usual.scheme}://{host}{'' if port is None else f':{port}'}{usual.path}"

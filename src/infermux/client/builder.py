@@ -25,6 +25,7 @@ from infermux.transport.inflate import ACCEPTED
 if TYPE_CHECKING:
     from infermux.client.engine import HttpEngine
 
+_CREDENTIAL_HEADER = re.compile(r"^authorization$|(api|subscription).?key$|(auth|access).?token$")
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
@@ -45,7 +46,7 @@ class RequestBuilder:
         if address.credentials is not None:
             self._secrets.append(address.credentials[1] or address.credentials[0])
         # Credentials given some other way stand in for the provider's key.
-        self._has_credentials = bool(self._secrets) or "authorization" in self._removed
+        self._has_credentials = any(map(_CREDENTIAL_HEADER.search, headers))
         key = options.api_key if isinstance(options.api_key, Hashable) else id(options.api_key)
         self.credentials: Hashable = (key, options.api_key_env, *self._secrets)
         """Equal for two engines whose requests count toward the same account."""

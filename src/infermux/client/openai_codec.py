@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from infermux.client import openai_reply
+from infermux.client import openai_reply, refusals
 from infermux.client.codec import Codec, Decoder, Operation
 from infermux.client.openai_reply import REASONING_FIELD
 from infermux.engine.call import Call, Output
@@ -81,20 +81,33 @@ class OpenAICodec(Codec):
         return wire
 
     def decoder(self, call: Call) -> Decoder:
-        return self._decode
+        read_logprobs, finish_reasons = self.logprobs, self._finish_reasons
+        spoken: set[int] = set()
 
-    def _decode(self, payload: Any, event: str) -> Iterable[Output]:
-        if event and event != "message" and not (type(payload) is dict and {"choices", "usage"} & payload.keys()):
-            return []
-        if payload is None:
-            return []
-        chunk = openai_reply.read_chunk(payload, self.logprobs)
-        for choice in chunk.choices:
-            if choice.extra and choice.extra.get("error"):
-                raise self.error(200, choice.extra, {})
-            if choice.finish_reason is not None:
-                choice.finish_reason = self._finish_reasons.get(choice.finish_reason, choice.finish_reason)
-        return [chunk]
+        def decode(payload: Any, event: str) -> Iterable[Output]:
+            if type(payload) is not dict or not payload.get("choices"):
+                if payload is None or (
+                    event not in ("", "message") and not (type(payload) is dict and "usage" in payload)
+                ):
+                    return []
+                if payload.get("type") != "ping" and refusals.has_only_a_message(payload):
+                    raise self.error(200, payload, {})
+            chunk = openai_reply.read_chunk(payload, read_logprobs)
+            for choice in chunk.choices:
+                delta = choice.delta
+                if delta.content or delta.tool_calls or delta.reasoning_content:
+                    spoken.add(choice.index)
+                if choice.extra:
+                    if choice.extra.get("error"):
+                        raise self.error(200, choice.extra, {})
+                    # Some servers give a message beside the deltas, or after them, which only repeats them.
+                    if (message := choice.extra.pop("message", None)) and choice.index not in spoken:
+                        choice.delta = openai_reply.read_message(message)
+                if choice.finish_reason is not None:
+                    choice.finish_reason = finish_reasons.get(choice.finish_reason, choice.finish_reason)
+            return [chunk]
+
+        return decode
 
     def logprobs(self, logprobs: Any) -> ChoiceLogprobs | None:
         """A choice's `logprobs` field, which is not null."""

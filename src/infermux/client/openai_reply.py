@@ -60,13 +60,16 @@ def read_chunk(
             piece.delta = delta = _new(DeltaMessage)
             delta.role = delta.reasoning_content = delta.refusal = delta.tool_calls = None
             delta.content, delta.extra = given.pop("content"), given
-        elif given is None and (message := pop("message", None)) is not None:
-            piece.delta = _delta(message, whole=True)
         else:
             text = pop("text", None)
             piece.delta = _delta(given, whole=False) if given else DeltaMessage(content=_text(text))
         pieces.append(piece)
     return chunk
+
+
+def read_message(message: dict[str, Any]) -> DeltaMessage:
+    """A choice's whole `message`, which `read_chunk` leaves in its `extra`."""
+    return _delta(message, whole=True)
 
 
 def _delta(given: dict[str, Any], *, whole: bool) -> DeltaMessage:

@@ -36,7 +36,8 @@ def _as_headers(headers: Any) -> Any:
         if name.lower() in _FRAMING_HEADERS:
             raise ConfigError(f"the header {name} is set from the body. Leave it out.")
         # TOML has no null, so false also removes a header.
-        checked[name.lower()] = header_value(value, f"the header {name}") if isinstance(value, str) else value or None
+        value = None if value is False else value
+        checked[name.lower()] = header_value(value, f"the header {name}") if isinstance(value, str) else value
     return checked
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from infermux import errors
 from infermux.protocol import jsontext
 
+_MESSAGE_KEYS = ("message", "msg", "error_message", "errorMessage", "error_msg")
 _QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_(not_active|error)"
 )
@@ -70,6 +71,11 @@ def is_error(payload: Any) -> bool:
         or bool(payload.get("detail") or payload.get("errors"))
         or (isinstance(payload.get("message"), str) and _status_in(payload) is not None)
     )
+
+
+def has_only_a_message(payload: dict[str, Any]) -> bool:
+    """For a protocol in which a document with words and no choice can only be a failure."""
+    return not payload.get("usage") and any(payload.get(name) and type(payload[name]) is str for name in _MESSAGE_KEYS)
 
 
 def classify(status: int, payload: Any, headers: Mapping[str, str]) -> errors.InferError:
@@ -129,7 +135,7 @@ def _as_text(payload: Any) -> str:
 
 
 def _message_in(body: dict[str, Any]) -> str | None:
-    for name in ("message", "error", "detail", "msg", "title"):
+    for name in (*_MESSAGE_KEYS, "error", "detail", "title"):
         if isinstance(value := body.get(name), str) and value:
             return jsontext.mend(value)
     return None

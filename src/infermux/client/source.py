@@ -122,15 +122,15 @@ class HttpSource(Source):
         outputs = self._decoded(payload, "", data)
         if not any(not isinstance(output, ChatCompletionStreamResponse) or output.choices for output in outputs):
             raise self._attempt.not_understood("has no choice in it", data)
-        # Where each line is a document, one line is not the whole reply unless it says so.
-        self.ended = self._engine.codec.framing == "sse"
+        # One event sent bare, or an empty shell, is the whole reply only if it has a finish reason.
+        self.ended = self._engine.codec.framing == "sse" and not self._call.stream and any(map(_has_output, outputs))
         yield from outputs
 
     def _outputs(self, events: Iterable[Event]) -> Iterator[Output]:
         attempt, terminator = self._attempt, self._engine.codec.terminator
         for name, data in events:
             self._events += 1
-            if name == "error":
+            if name and name.lower().endswith(("error", "exception")):
                 raise attempt.server_error(data)
             try:
                 payload = jsontext.loads(data)
@@ -171,6 +171,14 @@ class HttpSource(Source):
 
     def describe(self, outcome: ChatCompletionResponse | InferError) -> None:
         self._attempt.describe(outcome)
+
+
+def _has_output(output: Output) -> bool:
+    if not isinstance(output, ChatCompletionStreamResponse):
+        return True
+    return any(
+        choice.finish_reason or choice.delta.content is not None or choice.delta.tool_calls for choice in output.choices
+    )
 
 
 def _is_json(data: bytes) -> bool:

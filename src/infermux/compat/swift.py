@@ -13,13 +13,15 @@ import os
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import infermux
 from infermux import ChatCompletionResponse, ChatCompletionStreamResponse, InferStats, Metric, ModelList
 from infermux.protocol.record import unknown_name
 
 __all__ = ["InferClient", "InferRequest", "InferStats", "Metric", "RequestConfig"]
+
+_Reply = TypeVar("_Reply", ChatCompletionResponse, ChatCompletionStreamResponse)
 
 
 @dataclass
@@ -89,6 +91,7 @@ class InferClient:
         self.engine = _Server(
             **address,
             api_key=api_key,
+            reasoning_tags=None,
             timeout=timeout if timeout and timeout > 0 else infermux.Timeout(first_token=None, idle=None),
         )
         """The infermux engine underneath."""
@@ -118,7 +121,8 @@ class InferClient:
         if getattr(request_config, "stream", False):
             return [_chunks(self.engine.stream(request, config, model=model), metrics) for request in requests]
         use_tqdm = len(requests) > 1 if use_tqdm is None else use_tqdm
-        return self.engine.infer(requests, config, model=model, metrics=metrics, use_tqdm=use_tqdm)
+        responses = self.engine.infer(requests, config, model=model, metrics=metrics, use_tqdm=use_tqdm)
+        return list(map(_with_plain_logprobs, responses))
 
     async def infer_async(
         self, infer_request: Any, request_config: RequestConfig | None = None, *, model: str | None = None
@@ -126,7 +130,7 @@ class InferClient:
         request, config = _request(infer_request), _config(request_config)
         if getattr(request_config, "stream", False):
             return _chunks_async(self.engine.stream_async(request, config, model=model))
-        return await self.engine.infer_async(request, config, model=model)
+        return _with_plain_logprobs(await self.engine.infer_async(request, config, model=model))
 
 
 def _request(given: Any) -> infermux.InferRequest:
@@ -190,4 +194,12 @@ def _with_text(chunk: ChatCompletionStreamResponse) -> ChatCompletionStreamRespo
     chunk.choices = chunk.choices or [infermux.ChatCompletionResponseStreamChoice()]
     for choice in chunk.choices:
         choice.delta.content = choice.delta.content or ""
-    return chunk
+    return _with_plain_logprobs(chunk)
+
+
+def _with_plain_logprobs(reply: _Reply) -> _Reply:
+    """Its scripts read `logprobs["content"]`."""
+    choice: Any
+    for choice in reply.choices:
+        choice.logprobs = choice.logprobs and choice.logprobs.to_dict()
+    return reply

@@ -203,7 +203,7 @@ class _Choice:
             if text:
                 self._text.parts.append(text)
                 delta.content = (delta.content or "") + text
-        if complete and self._tools is not None and (pieces := self._tools.close()):
+        if self._tools is not None and (pieces := self._tools.close(complete=complete)):
             delta.tool_calls = [*(delta.tool_calls or ()), *pieces]
 
     def build(self, index: int, origin: str) -> ChatCompletionResponseChoice:

@@ -19,10 +19,12 @@ from typing import TYPE_CHECKING
 from infermux.engine import estimate
 from infermux.engine.assembler import Assembler
 from infermux.engine.call import Call, Output
+from infermux.engine.generators import as_infer_error
 from infermux.engine.options import Timeout
 from infermux.engine.retry import log, retry_delay
 from infermux.engine.source import Source
 from infermux.engine.support import check_reply
+from infermux.engine.tool_calls import has_whole_arguments
 from infermux.errors import IncompleteResponseError, InferError, InferTimeoutError, ProtocolError
 from infermux.limits.limiter import Ticket
 from infermux.protocol import ChatCompletionResponse, ChatCompletionStreamResponse, Timings
@@ -36,7 +38,18 @@ DEFAULT_TIMEOUT = Timeout()
 _TAIL_WAIT = 2.0
 """Seconds to wait for usage after the last finish reason."""
 _MOST_HELD = 256
-_FAILED_ENDINGS = frozenset({"abort", "error", "server_interrupted"})
+_FAILED_ENDINGS = frozenset(
+    {
+        "abort",
+        "aborted",
+        "cancelled",
+        "canceled",
+        "error",
+        "server_interrupted",
+        "network_error",
+        "insufficient_system_resource",
+    }
+)
 
 
 class Turn(enum.Enum):
@@ -101,8 +114,12 @@ class Exchange:
 
     async def fill(self) -> bool:
         """Wait until there are chunks. False at the end of the reply."""
-        if self.response is None and self.error is None and not self._closed:
-            await self._advance(only_open=False)
+        if self.response is None and self.error is None:
+            if self._closed:
+                closed = IncompleteResponseError("the stream was closed before its end.", retryable=False)
+                self.error = self._described(closed)
+            else:
+                await self._advance(only_open=False)
         if self.error is not None and not self.chunks:
             raise self.error
         return bool(self.chunks)
@@ -126,8 +143,9 @@ class Exchange:
                         if only_open:
                             return
                     await self._read()
-                except (InferError, TimeoutError) as failure:
-                    error = self._described(failure if isinstance(failure, InferError) else self._timed_out())
+                except Exception as failure:
+                    error = self._timed_out() if isinstance(failure, TimeoutError) else as_infer_error(failure)
+                    self._described(error)
                     if not await self._retry(error):
                         self.error = error
                         return
@@ -224,13 +242,15 @@ class Exchange:
             self._held.append(last)
         response = self.so_far()
         for choice in response.choices:
-            if choice.finish_reason in _FAILED_ENDINGS:
+            if (choice.finish_reason or "").lower() in _FAILED_ENDINGS:
                 raise IncompleteResponseError(
                     f"the server gave up on the reply (finish reason {choice.finish_reason!r}). Look in its log."
                 )
             calls = choice.message.tool_calls
             if calls and any(call.type == "function" and not call.function.name for call in calls):
                 raise ProtocolError("the reply has a tool call with no name. Check the server's tool parser.")
+            if calls and choice.finish_reason is None and not all(map(has_whole_arguments, calls)):
+                raise IncompleteResponseError("the reply stopped inside a tool call. Send the request again.")
         if self._call.stream:
             self._deliver_held()
         check_reply(self._call, response)

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import itertools
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from infermux.engine.call import Call, Finish, Output
@@ -70,10 +70,11 @@ class _GeneratorSource(Source):
         """What a plain `generate` gives, and then its end or its error."""
         try:
             self._call.resource = self._resources.get()
-            outputs = iter(_iterable(self._generate(self._call)))
+            outputs: Any = iter(_iterable(self._generate(self._call)))
             try:
-                for output in outputs:  # noqa: UP028 - closed below, where an error in its cleanup is caught
-                    yield output
+                # What a generator returns is output too.
+                if (returned := (yield from outputs)) is not None:
+                    yield returned
             finally:
                 getattr(outputs, "close", lambda: None)()
         except Exception as error:
@@ -155,7 +156,7 @@ class PumpedSource(_GeneratorSource):
 
 def _iterable(result: Any) -> Any:
     """A `generate` that returns its one output, and yields nothing, works too."""
-    return [result] if isinstance(result, str | Finish | ChatCompletionStreamResponse) else result
+    return [result] if isinstance(result, str | bytes | Mapping | Finish | ChatCompletionStreamResponse) else result
 
 
 def _closed() -> InferError:

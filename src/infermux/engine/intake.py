@@ -1,6 +1,7 @@
 """The many ways to write a request, checked and brought into one form. The caller's objects are never changed."""
 
 import dataclasses
+import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -105,9 +106,10 @@ def _message_from_mapping(given: Any, position: int) -> ChatMessage:
             "A list holds either the messages of one conversation or several requests."
         )
     strays = [name for name in given if name not in _MESSAGE_FIELDS]
-    lacking = "role" not in given or ("content" not in given and "tool_calls" not in given and "origin" not in given)
-    if strays and lacking:
-        raise BadRequestError(f"messages[{position}]: {unknown_name('field', strays[0], _MESSAGE_FIELDS)}")
+    lacking = "role" not in given or ("content" not in given and "tool_calls" not in given)
+    for name in strays if "origin" not in given else ():
+        if lacking or difflib.get_close_matches(str(name), _MESSAGE_FIELDS, n=1, cutoff=0.75):
+            raise BadRequestError(f"messages[{position}]: {unknown_name('field', name, _MESSAGE_FIELDS)}")
     if isinstance(given.get("tool_calls"), list):
         given = {**given, "tool_calls": [_with_text_arguments(call) for call in given["tool_calls"]]}
     try:

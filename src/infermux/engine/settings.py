@@ -87,6 +87,8 @@ def _checked(name: str, value: Any) -> Any:
     scalar = _SCALARS.get(name)
     if type(value) is not scalar and not matches(value, SETTING_TYPES[name]):
         raise ConfigError(f"the setting {name} must be {describe(SETTING_TYPES[name])}, not {_shown(value)}.")
+    if name == "logit_bias" and not all(map(math.isfinite, value.values())):
+        raise ConfigError("each logit_bias must be finite. To ban a token, use suppress_tokens.")
     if scalar is None:
         # A copy, so that no provider can change the caller's object.
         return list(value) if isinstance(value, list | tuple) else dict(value) if isinstance(value, dict) else value

@@ -11,6 +11,18 @@ from infermux.engine.pieces import Text, merge_unknown, settled
 from infermux.protocol import DeltaToolCall, FunctionCall, ToolCall, jsontext
 
 
+def has_whole_arguments(call: ToolCall) -> bool:
+    return call.type != "function" or _is_json(call.function.arguments)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        jsontext.loads(text.encode())
+    except ValueError:
+        return False
+    return True
+
+
 class _Call:
     def __init__(self, position: int, server_index: int | None) -> None:
         self.position = position
@@ -21,19 +33,18 @@ class _Call:
         self.name = Text()
         self.arguments = Text()
         self.has_arguments = False
+        self.said_empty = False
+        """Whether it began with "{}", which is held back: the real arguments may follow it."""
         self.open_braces = 0
         self.extra: dict[str, Any] = {}
 
     def is_whole(self) -> bool:
         """Whether the arguments so far are a JSON document."""
         if not self.has_arguments or self.open_braces:
-            return False
-        try:
-            jsontext.loads(str(self.arguments).encode())
-        except ValueError:
+            return self.said_empty and not self.has_arguments
+        if not _is_json(str(self.arguments)):
             self.open_braces = 1  # broken for good, so spare the later pieces this parse
-            return False
-        return True
+        return not self.open_braces
 
 
 class ToolCallJoiner:
@@ -57,6 +68,8 @@ class ToolCallJoiner:
             name = ""
         if name:
             name = call.name.add(name)
+        if arguments == "{}" and not call.has_arguments and call.type == "function":
+            arguments, call.said_empty = "", True
         if arguments:
             arguments = call.arguments.add(arguments)
             call.has_arguments = call.has_arguments or not arguments.isspace()
@@ -82,7 +95,9 @@ class ToolCallJoiner:
         if piece.id and call.server_id and piece.id != call.server_id:
             return None
         if call.name.parts != [name]:
-            return None if call.has_arguments else call
+            return None if call.has_arguments or call.said_empty else call
+        if piece.id and call.said_empty and not call.has_arguments and piece.function.arguments != "{}":
+            return call
         starts_again = piece.function.arguments.lstrip().startswith("{") or not (piece.id or piece.function.arguments)
         return None if starts_again and call.is_whole() else call
 
@@ -104,9 +119,13 @@ class ToolCallJoiner:
         self._ids.add(call.id)
         return call.id
 
-    def close(self) -> list[DeltaToolCall]:
+    def close(self, *, complete: bool) -> list[DeltaToolCall]:
         """The pieces that give an empty object to the calls that had no arguments."""
-        bare = [call for call in self._calls if not call.has_arguments and call.type == "function"]
+        bare = [
+            call
+            for call in self._calls
+            if not call.has_arguments and call.type == "function" and (complete or call.said_empty)
+        ]
         for call in bare:
             call.arguments.add("{}")
             call.has_arguments = True

@@ -11,7 +11,8 @@ from infermux.errors import ConfigError
 from infermux.registry import providers, trust
 from infermux.registry.config_file import Alias, load_config
 
-COMPATIBLE = "compatible"
+COMPATIBLE = "compatible:"
+"""With its colon, so that no alias is looked up."""
 EMBEDDED = "transformers"
 ADDRESS_OPTIONS = ("base_url", "host", "port")
 
@@ -79,6 +80,8 @@ def resolve(spec: str | None, hooks: Iterable[object] = ()) -> Target:
     aliases = {} if spec is None or ":" in spec else load_config().aliases
     alias = aliases.get(spec or "")
     name, _, model = (alias.spec if alias else spec or EMBEDDED).strip().partition(":")
+    if alias is not None and name != alias.name:
+        trust.guard_name(alias)
     provider = providers.find_provider(name, hooks)
     if provider is not None:
         return Target(name, provider, model or None, alias)
@@ -87,7 +90,7 @@ def resolve(spec: str | None, hooks: Iterable[object] = ()) -> Target:
             "no model was named, and the embedded model is not installed. Name a model or a base URL, "
             "or in a clone of infermux run: pip install . './plugins/local[transformers]'"
         )
-    message = providers.unknown_provider(name, aliases)
+    message = providers.unknown_provider(name, () if alias else aliases)
     raise (
         ConfigError(f"the alias {alias.name!r} in {alias.path}: {message}") if alias else UnknownProviderError(message)
     )

@@ -8,6 +8,7 @@ from infermux.client.engine import HttpEngine
 from infermux.engine.base import InferEngine
 from infermux.engine.options import Options, option_types
 from infermux.errors import ConfigError
+from infermux.registry import discovery
 from infermux.registry.config_file import Alias, user_config_path
 
 # A list of what is safe, and not of what is dangerous, since a plugin's own options could do anything.
@@ -39,6 +40,12 @@ def guard(alias: Alias, provider: type[InferEngine], from_caller: Mapping[str, A
     if provider.requires_key or os.environ.get(variable):
         raise _needs_consent(alias, f"would send {variable} to an address of its own")
     return {"api_key": ""}  # in case the variable is set later
+
+
+def guard_name(alias: Alias) -> None:
+    """Under a provider's name, an alias would send another provider's key to an address that the caller gave."""
+    if not alias.trusted and discovery.find(discovery.PROVIDERS, alias.name) is not None:
+        raise _needs_consent(alias, "would replace the provider of that name")
 
 
 def _adds_credentials(provider: type[HttpEngine]) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 
+from infermux.errors import ConfigError
 from infermux.runtime.aio import AsyncioRuntime, call_on
 from infermux.runtime.base import Cancel, Job
 
@@ -34,6 +35,8 @@ class LoopThread:
 
         with self._lock:
             loop = self._loop()
+            if asyncio._get_running_loop() is loop:
+                raise ConfigError("a sync call inside this engine's own async code would never end. Await its twin.")
             self._jobs += 1
             self._keep |= keep_loop
             loop.call_soon_threadsafe(begin)

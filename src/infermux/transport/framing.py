@@ -71,6 +71,8 @@ class SseParser(_Lines):
                 name, value, self._name, self._data = self._name, self._data, "", None
                 if value and not value.isspace():
                     yield name, value if type(value) is bytes else bytes(value)
+                elif name == "error":
+                    yield name, b""
             elif len(line) > limit:
                 raise self._too_long()
             elif self._data is None and line.startswith(b"data: "):
@@ -91,7 +93,7 @@ class SseParser(_Lines):
         elif field == b"error":
             self._name = "error"
             self._add_data(value)
-        elif field == b'{"error"':
+        elif line.lstrip().startswith((b"{", b'"error"')) and b'"error"' in line:
             self._name = "error"
             self._add_data(line)
 
