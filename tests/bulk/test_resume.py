@@ -116,11 +116,35 @@ def test_bad_key_does_not_replace_a_good_output(job):
     assert job.lines[0]["text"] == "a"
 
 
-def test_rows_that_always_fail_do_not_block_the_rest(job):
-    job.server.script(lambda request: Reply.error(403) if last_text(request) <= "row 025" else "ok")
-    with pytest.raises(AuthenticationError):
-        job(ROWS, concurrency=1)
-    assert job(ROWS, concurrency=1).succeeded == 175
+@pytest.mark.parametrize(("status", "bad", "stops"), [(403, 25, 1), (402, 1, 2)])
+def test_rows_that_always_fail_do_not_block_the_rest(job, status, bad, stops):
+    job.server.script(lambda request: Reply.error(status) if last_text(request) in ROWS[:bad] else "ok")
+    faults = 0
+    for _ in range(2):
+        try:
+            job(ROWS, concurrency=1)
+        except (AuthenticationError, QuotaError):
+            faults += 1
+    assert (faults, sum(line["error"] is None for line in job.lines)) == (stops, 200 - bad)
+
+
+def test_rows_too_large_for_a_rate_limit_are_bad_rows(job):
+    too_large = Reply.error(429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 50000.")
+    job.server.script(lambda request: too_large if last_text(request) in ROWS[:60] else "ok")
+    assert job(ROWS, concurrency=4).succeeded == 140
+
+
+def test_empty_input_does_not_replace_an_output(job):
+    job(["a"])
+    with pytest.raises(ConfigError, match="no rows"):
+        job([])
+    infermux.export(job.output)
+    assert job.lines[0]["text"] == "a"
+
+
+def test_failure_of_the_callers_input_is_named(job):
+    with pytest.raises(ConfigError, match=r"absent\.txt"):
+        job({"prompt": path.read_text()} for path in [job.folder / "absent.txt"])
 
 
 @pytest.mark.parametrize("fault", [Reply.raw(DROP), Reply.error(429, retry_after=0)], ids=["outage", "rate limit"])
@@ -276,3 +300,12 @@ def test_dry_run(job):
     real = job(rows[:1], **options)
     summary = job(rows, dry_run=True, **options)
     assert (summary.resumed, summary.unsent, len(real.records())) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "long", [priced(10, 5000), Reply.json(whole({"content": "x" * 20_000}))], ids=["usage", "none"]
+)
+def test_max_cost_when_a_short_answer_is_followed_by_long_ones(job, long):
+    job.server.script(priced(10, 5), long)
+    summary = job(ROWS, price={"input": 2.5, "output": 10}, max_cost=1, concurrency=64)
+    assert (summary.succeeded, summary.stopped is not None) == (20, True)

@@ -240,3 +240,17 @@ def test_conversations(job):
 
 def test_empty_input(job):
     assert (job([]).rows, job.lines) == (0, [])
+
+
+def test_no_part_of_a_row_is_ignored(job):
+    rows = [
+        {"Prompt": "a", "Config": '{"seed": 1}', "Tools": '[{"name": "f"}]'},
+        {"prompt": [user("b")]},
+        {"prompt": "c", "images": ["c.png"]},
+        {"messages": []},
+        {"custom_id": "e", "body": {"prompt": "e"}},
+    ]
+    job(rows, system="s", concurrency=1)
+    assert [line["error"] is None for line in job.lines] == [True, True, False, False, False]
+    first, second = job.bodies
+    assert (first["seed"], first["tools"][0]["function"], second["messages"][1]) == (1, {"name": "f"}, user("b"))

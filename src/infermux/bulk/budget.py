@@ -7,6 +7,8 @@ from infermux.engine import estimate
 from infermux.engine.call import Call
 
 _PROMPT_MARGIN = 2
+_LONG_ANSWER = 16_384
+"""Tokens set aside for an answer with no `max_tokens`."""
 
 
 class Budget:
@@ -22,14 +24,14 @@ class Budget:
         """What was set aside for the call, or None if it must not go now."""
         if self.limit == math.inf:
             return 0
-        # Without max_tokens the only bound is the dearest answer so far, so the first one goes alone.
+        # The first goes alone, since the server may count far more tokens than the estimate.
         if self._dearest is None and self._open:
             return None
-        price = self._prices.required(call.model)
-        most = max(
-            price(_PROMPT_MARGIN * estimate.prompt_tokens(call), 0, estimate.answer_tokens(call, 0)), self._dearest or 0
-        )
-        if self.spent + self._reserved + most > self.limit * (1 + 1e-9):
+        price, prompt = self._prices.required(call.model), _PROMPT_MARGIN * estimate.prompt_tokens(call)
+        most = max(price(prompt, 0, estimate.answer_tokens(call, _LONG_ANSWER)), self._dearest or 0)
+        # With no max_tokens the last of the budget is spent one request at a time, so at most one can pass it.
+        needed = most if self._open else max(price(prompt, 0, estimate.answer_tokens(call, 0)), self._dearest or 0)
+        if self.spent + self._reserved + needed > self.limit * (1 + 1e-9):
             return None
         self._reserved += most
         self._open += 1
@@ -39,13 +41,11 @@ class Budget:
         """When nothing is under way: calls that were withdrawn are never settled."""
         self._reserved, self._open = 0.0, 0
 
-    def settle(self, reserved: float, cost: float | None, *, answered: bool) -> float:
-        """What the call counts as having cost. An answer with no usage counts as all that was set aside."""
-        charge = cost if cost is not None else reserved if answered else 0
-        self.spent += charge
+    def settle(self, reserved: float, charge: float | None) -> None:
+        """`charge` is None if the model wrote nothing."""
+        self.spent += charge or 0
         if self.limit != math.inf:
             self._open -= 1
             self._reserved -= reserved
-            if answered:
+            if charge is not None:
                 self._dearest = max(self._dearest or 0, charge)
-        return charge

@@ -216,7 +216,7 @@ class Job:
         before = journal.totals()
         self._progress.sending(before)
         budget = Budget(self._options.get("max_cost"), self._prices, journal.spent, before.dearest)
-        sender = Sender(journal, self._requests, self._prices, budget, self.interrupts, self._progress.saved)
+        sender = Sender(journal, self._requests, self._prices, budget, self.interrupts, self._progress)
         with self.interrupts.deferred():
             sender.run(self._options.get("concurrency"))
             self._progress.close()

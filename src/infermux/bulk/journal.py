@@ -7,6 +7,7 @@ facts     `plan`, what else the output needs; and `spent`, the cost of all its r
 """
 
 import contextlib
+import math
 import os
 import sqlite3
 import tempfile
@@ -20,6 +21,7 @@ from infermux.protocol import jsontext
 VERSION = 1
 _APPLICATION_ID = 0x696D7578
 _RESERVE_BYTES = 16 * 2**20
+_BYTES_PER_ANSWER = 128 * 1024
 _PAGE = 32
 _SCHEMA = f"""
 BEGIN;
@@ -60,6 +62,7 @@ class PendingRow(NamedTuple):
     occurrence: int
     failure: str | None
     """Of an earlier attempt."""
+    failed_in_this_run: bool = False
 
 
 class Outcome(NamedTuple):
@@ -160,31 +163,46 @@ class Journal:
             rows,
         )
 
-    def pending(self, tried_up_to: int = 0, again: Sequence[str] = ()) -> Iterator[PendingRow]:
-        """The rows with no answer. Up to the given number, a failed row counts only with a failure named in `again`.
+    @property
+    def mark(self) -> int:
+        """A point in the order in which outcomes were saved."""
+        return int(self._one("SELECT ifnull(max(rowid), 0) FROM outcomes"))
 
-        Safe to read between saves.
+    def pending(self, run_began: int | None = None, again: Sequence[str] = ()) -> Iterator[PendingRow]:
+        """The rows with no answer. One that has failed since `run_began` counts only with a failure named in `again`.
+
+        Those never tried come first, so that rows which always fail cannot keep them from their turn. Safe to read
+        between saves.
         """
-        failed = f"failure NOT NULL AND number > {tried_up_to:d} OR failure IN ({', '.join('?' * len(again))})"
-        query = (
-            f"SELECT number, input, key, occurrence, failure FROM {_JOINED} "
-            f"WHERE number > ? AND problem IS NULL AND (record IS NULL OR {failed}) ORDER BY number LIMIT {_PAGE}"
-        )
-        last = 0
-        while page := self._db.execute(query, [last, *again]).fetchall():
-            last = page[-1][0]
-            yield from map(PendingRow._make, page)
+        now = self.mark
+        recent = f"ifnull(outcomes.rowid > {now if run_began is None else run_began:d}, 0)"
+        names = ", ".join(f"'{name}'" for name in again)
+        failed = f"failure NOT NULL AND outcomes.rowid <= {now:d} AND (NOT {recent} OR failure IN ({names}))"
+        for wanted in ("record IS NULL", failed)[: 2 if now else 1]:
+            query = (
+                f"SELECT number, input, key, occurrence, failure, {recent} FROM {_JOINED} "
+                f"WHERE number > ? AND problem IS NULL AND {wanted} ORDER BY number LIMIT {_PAGE}"
+            )
+            last = 0
+            while page := self._db.execute(query, [last]).fetchall():
+                last = page[-1][0]
+                yield from map(PendingRow._make, page)
 
     # Outcomes
 
-    def keep_reserve(self) -> None:
-        """Hold some disk space back, for the answers that are under way when the disk fills."""
-        with contextlib.suppress(OSError):
-            self._reserve = reserve = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
-            else:
-                reserve.write(bytes(_RESERVE_BYTES))
+    def keep_reserve(self) -> float:
+        """Hold disk space back for the answers in flight when the disk fills. Returns how many those may be."""
+        size = _RESERVE_BYTES
+        while size >= _BYTES_PER_ANSWER:
+            try:
+                self._reserve = reserve = tempfile.TemporaryFile(dir=self.path.parent, buffering=0)  # noqa: SIM115
+                _allocate(reserve, size)
+                return math.inf if size == _RESERVE_BYTES else size // _BYTES_PER_ANSWER
+            except OSError:
+                self._free_reserve()
+                size //= 2
+        self.disk_is_full = True
+        return 0
 
     def _free_reserve(self) -> None:
         reserve, self._reserve = self._reserve, None
@@ -250,6 +268,10 @@ class Journal:
         return bool(self._one(f"SELECT 1 FROM {_JOINED} WHERE instr(record, ?) LIMIT 1", fragment))
 
     @property
+    def has_rows(self) -> bool:
+        return bool(self._one("SELECT 1 FROM rows LIMIT 1"))
+
+    @property
     def is_unused(self) -> bool:
         return self.plan is None
 
@@ -260,6 +282,13 @@ class Journal:
 
     def note_output(self, digest: bytes) -> None:
         self._db.execute("INSERT OR IGNORE INTO outputs VALUES (?)", [digest])
+
+
+def _allocate(file: BinaryIO, size: int) -> None:
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    else:
+        file.write(bytes(size))
 
 
 @contextlib.contextmanager

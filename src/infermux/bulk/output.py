@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import sqlite3
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -47,7 +48,9 @@ def write_output(journal: Journal, path: Path, *, overwrite: bool, draft_suffix:
             refuse_foreign(journal, path)
         if path.exists():
             shutil.copymode(path, draft)
-        journal.note_output(_digest(draft))  # first, or a kill in between would make the file look foreign
+        # First, or a kill in between would make the file look foreign. The journal's disk may be another, and full.
+        with contextlib.suppress(sqlite3.OperationalError):
+            journal.note_output(_digest(draft))
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import os
+import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -84,7 +85,10 @@ class Planner:
         if rows.columns:
             self._columns = dict.fromkeys(rows.columns)
             self._check_columns(rows.name)
+        had_rows = journal.has_rows
         journal.replace_rows(self._planned(rows, limit, on_row))
+        if had_rows and not journal.has_rows:
+            raise ConfigError(f"no rows were read from {rows.name}, so the earlier output is kept. Check the input.")
         if self._columns:
             self._check_columns(rows.name)
         if self._first_problem is not None and not self.models:
@@ -100,7 +104,7 @@ class Planner:
         return plan
 
     def _planned(self, rows: Rows, limit: int | None, on_row: Callable[[], None]) -> Iterator[PlannedRow]:
-        for number, row in enumerate(itertools.islice(rows, limit), 1):
+        for number, row in enumerate(itertools.islice(_read(rows), limit), 1):
             on_row()
             if not row.data.keys() <= self._columns.keys() and len(self._columns) < _MOST_COLUMNS:
                 self._columns.update(dict.fromkeys(row.data))
@@ -134,3 +138,11 @@ class Planner:
                 raise ConfigError(
                     f"{flag}, for {source}: {unknown_name('column', name, list(self._columns)[:50])}{braces}"
                 )
+
+
+def _read(rows: Rows) -> Iterator[Row]:
+    """So that a failure of the caller's own files is not taken for one of the journal."""
+    try:
+        yield from rows
+    except (OSError, sqlite3.Error) as error:
+        raise ConfigError(f"reading {rows.name} failed, and nothing was sent: {error}") from error

@@ -1,6 +1,7 @@
 """A run's progress bar."""
 
 import math
+import sys
 import time
 from typing import Any
 
@@ -47,6 +48,13 @@ class Progress:
         cost = "" if self._cost is None else f", {dollars(self._cost)}"
         self._bar.set_postfix_str(f"{rate:,.0f} tokens/s, {self._errors:,} errors{cost}", refresh=False)
         self._bar.update(len(outcomes) - repeats)
+
+    def tell_of_wait(self) -> bool:
+        """After Ctrl-C. False if nobody is watching."""
+        if self._bar is None or not sys.stderr.isatty():
+            return False
+        self._bar.write("Waiting for the answers in flight. Ctrl-C again abandons them.", file=sys.stderr)
+        return True
 
     def close(self) -> None:
         if self._bar is not None:

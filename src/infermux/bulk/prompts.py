@@ -13,6 +13,7 @@ from infermux.protocol import ChatCompletionRequest, CompletionRequest, InferReq
 from infermux.tables import as_text
 
 _ID_COLUMNS = ("custom_id", "conversation_id", "id")
+_MEDIA = ("images", "audios", "videos")
 _REQUEST_PARTS = ("tools", "tool_choice", "chat_template_kwargs")
 
 
@@ -70,13 +71,17 @@ class Prompter:
             prompt = self._from_text(self.template.render(row))
         elif isinstance(row.get("body"), dict) and ("custom_id" in row or "url" in row):
             prompt = _from_batch_line(row)
-        elif (messages := _structured(row, "messages")) is not None:
+        elif (messages := _messages_in(row)) is not None:
             prompt = self._from_messages(row, messages)
         else:
             prompt = self._from_text(self.prompt_in(row))
+            if not self.raw and any(find_column(row, name) for name in (*_REQUEST_PARTS, *_MEDIA)):
+                prompt = self._from_messages(row, prompt.conversation)
         if prompt.request.prompt is None:
             self._complete(prompt, row)
-        if (config := row.get("config")) is not None and (config := _parsed(config, "config")) is not None:
+        elif self._system is not None or self.examples:
+            raise BadRequestError("the row is a raw completion, which takes no system prompt or examples.")
+        if (config := _structured(row, "config")) is not None:
             prompt.request.config = as_config(_without_nulls(config))
         return prompt
 
@@ -99,12 +104,12 @@ class Prompter:
     def _from_messages(self, row: Mapping[str, Any], messages: Any) -> Prompt:
         if self.raw:
             raise BadRequestError("the row has messages, and a raw completion takes a prompt. Leave out --raw.")
-        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        if not messages or not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
             raise BadRequestError("'messages' must be a list of objects, each with a role and content.")
         for name in ("audios", "videos"):
             if row.get(name):
                 raise BadRequestError(f"a run cannot send {name}. Put them in the messages as content parts.")
-        parts = {name: _structured(row, name) for name in _REQUEST_PARTS if name in row}
+        parts = {name: _structured(row, name) for name in _REQUEST_PARTS}
         parts["tool_choice"] = parts.get("tool_choice") or row.get("tool_choice") or None
         sent = [self._message(message) for message in messages]
         if self._image_column is None and row.get("images"):
@@ -157,6 +162,12 @@ class Prompter:
             content = messages[last].get("content") or []
             parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
             messages[last] = {**messages[last], "content": [*map(self._images.part, images), *parts]}
+
+
+def _messages_in(row: Mapping[str, Any]) -> Any:
+    """Training sets keep a conversation under `prompt` too."""
+    messages, prompt = _structured(row, "messages"), row.get("prompt")
+    return prompt if messages is None and isinstance(prompt, list) else messages
 
 
 def _count_instructions(messages: list[Any]) -> int:

@@ -50,7 +50,7 @@ def record_of(outcome: ChatCompletionResponse | InferError, cost: float | None) 
         record["choices"] = choices
     if "prompt_logprobs" in response.extra or "prompt_logprobs" in response.choices[0].extra:
         whole = response.to_dict()
-        record["prompt_logprobs"] = whole.get("prompt_logprobs") or whole["choices"][0]["prompt_logprobs"]
+        record["prompt_logprobs"] = whole.get("prompt_logprobs") or whole["choices"][0].get("prompt_logprobs")
     return record
 
 

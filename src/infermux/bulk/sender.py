@@ -5,9 +5,10 @@ A failure is a row's own, and the run goes on, unless every row would meet it.
 """
 
 import contextlib
+import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from infermux.bulk import records
 from infermux.bulk.budget import Budget
@@ -15,6 +16,8 @@ from infermux.bulk.interrupts import Interrupts
 from infermux.bulk.journal import Journal, Outcome, PendingRow
 from infermux.bulk.plan import Requests
 from infermux.bulk.prices import Prices
+from infermux.bulk.progress import Progress
+from infermux.engine import estimate
 from infermux.engine.call import Call
 from infermux.engine.pipeline import Pipeline
 from infermux.errors import (
@@ -32,7 +35,7 @@ from infermux.runtime.base import NEVER, run_blocking
 
 _POLL = 0.2
 _GRACE = 2.0
-"""Seconds that answers in flight get after Ctrl-C."""
+"""Seconds that answers in flight get after a signal, if nobody is there to send a second."""
 _SUSPICIOUS = (AuthenticationError, ConnectError, NotFoundError, ProtocolError, RateLimitError)
 _MOST_IN_A_ROW = 20
 """Failures of those kinds, with no answer between them, that show the fault to be the job's."""
@@ -40,7 +43,7 @@ _OUTAGE = 30.0
 """Seconds to go on trying a server that has answered before, as after a laptop wakes."""
 _WORTH_ANOTHER_PASS = ("ConnectError", "RateLimitError")
 
-_Tag = tuple[PendingRow, str | None, float]
+_Tag = tuple[PendingRow, Call, float]
 
 
 class Sender:
@@ -51,7 +54,7 @@ class Sender:
         prices: Prices,
         budget: Budget,
         interrupts: Interrupts,
-        on_saved: Callable[[list[Outcome], int], None],
+        progress: Progress,
     ) -> None:
         self.fault: InferError | None = None
         """What stopped the run early."""
@@ -61,17 +64,14 @@ class Sender:
         self._prices = prices
         self._budget = budget
         self._interrupts = interrupts
-        self._on_saved = on_saved
+        self._progress = progress
         self._in_a_row = 0
-        self._reached = 0
-        """The highest row number that has had an outcome in this run."""
-        self._tried_up_to = 0
-        """The same, as it stood when this pass began."""
+        self._most_open = NEVER
         self._answered_at = -NEVER
         self._failures: Counter[str] = Counter()
 
     def run(self, concurrency: int | None) -> None:
-        self._journal.keep_reserve()
+        self._most_open, mark = self._journal.keep_reserve(), self._journal.mark
         retries = self._requests.engine.options.max_retries > 0
         began = time.monotonic()
         self._pass(self._journal.pending(), concurrency)
@@ -84,14 +84,13 @@ class Sender:
                 return
             self.fault, self._in_a_row, began = None, 0, time.monotonic()
             self._failures.clear()
-            self._tried_up_to = self._reached
-            self._pass(self._journal.pending(self._tried_up_to, _WORTH_ANOTHER_PASS), concurrency)
+            self._pass(self._journal.pending(mark, _WORTH_ANOTHER_PASS), concurrency)
 
     def _pass(self, rows: Iterator[PendingRow], concurrency: int | None) -> None:
         engine = self._requests.engine
         pipeline: Pipeline[_Tag] = Pipeline(engine, engine._blocking, concurrency)
         held: tuple[PendingRow, Call] | None = None
-        give_up_at = NEVER
+        give_up_at, told = NEVER, False
         self._budget.forget_reservations()
         with contextlib.closing(pipeline):
             while True:
@@ -100,8 +99,11 @@ class Sender:
                 else:
                     held = self._fill(pipeline, rows, held)
                     self.out_of_budget = held is not None and not pipeline
-                if self._interrupts.count:
-                    give_up_at = min(give_up_at, time.monotonic() + (_GRACE if self._interrupts.count == 1 else 0))
+                if self._interrupts.count > 1:
+                    give_up_at = 0
+                elif self._interrupts.count and not told:
+                    told = True
+                    give_up_at = NEVER if self._progress.tell_of_wait() else time.monotonic() + _GRACE
                 last_look = time.monotonic() >= give_up_at
                 if not pipeline:
                     return
@@ -113,7 +115,7 @@ class Sender:
         self, pipeline: Pipeline[_Tag], rows: Iterator[PendingRow], held: tuple[PendingRow, Call] | None
     ) -> tuple[PendingRow, Call] | None:
         """Returns the row that the budget holds back, if any."""
-        while pipeline.has_room:
+        while pipeline.has_room and len(pipeline) < self._most_open:
             if held is None:
                 row = next(rows, None)
                 if row is None:
@@ -127,18 +129,21 @@ class Sender:
             reserved = self._budget.reserve(call)
             if reserved is None:
                 return held
-            pipeline.submit((row, call.model, reserved), call)
+            pipeline.submit((row, call, reserved), call)
             held = None
         return held
 
     def _save(self, ended: list[tuple[_Tag, ChatCompletionResponse | InferError]]) -> None:
         outcomes, spent = [], 0.0
-        for (row, model, reserved), result in ended:
-            response, cost = records.paid_for(result), None
+        for (row, call, reserved), result in ended:
+            response, cost, charge = records.paid_for(result), None, None
             if response is not None:
-                usage = response.usage
-                cost = self._prices.cost(model, usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens)
-            spent += self._budget.settle(reserved, cost, answered=response is not None)
+                usage, price = response.usage, functools.partial(self._prices.cost, call.model)
+                charge = cost = price(usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens)
+                if cost is None and self._prices.of(call.model):
+                    charge = price(estimate.prompt_tokens(call), 0, estimate.written_tokens(response))
+            self._budget.settle(reserved, charge)
+            spent += charge or 0
             outcomes.append(self._outcome(row, result, cost))
             self._judge(row, result)
         if outcomes:
@@ -146,8 +151,7 @@ class Sender:
 
     def _write(self, outcomes: list[Outcome], spent: float, rows: list[PendingRow]) -> None:
         self._journal.save(outcomes, spent)
-        self._reached = max(self._reached, *(row.number for row in rows))
-        self._on_saved(outcomes, sum(row.number <= self._tried_up_to and row.failure is not None for row in rows))
+        self._progress.saved(outcomes, sum(row.failed_in_this_run for row in rows))
 
     @staticmethod
     def _outcome(row: PendingRow, result: ChatCompletionResponse | InferError, cost: float | None) -> Outcome:
@@ -168,8 +172,9 @@ class Sender:
             self._in_a_row, self._answered_at = 0, time.monotonic()
             return
         self._failures[type(result).__name__] += 1
-        # Rows that failed for a reason of their own come first in a resumed run, and must not stop it.
-        if isinstance(result, _SUSPICIOUS) and (result.retryable or row.failure != type(result).__name__):
+        # A row that fails as it did before has a reason of its own, and so has one too large for a rate limit.
+        own = not result.retryable and (row.failure == type(result).__name__ or isinstance(result, RateLimitError))
+        if isinstance(result, _SUSPICIOUS) and not own:
             self._in_a_row += 1
         hopeless = isinstance(result, QuotaError | ConfigError) or result.status == 401
         if hopeless or (isinstance(result, _SUSPICIOUS) and self._in_a_row >= _MOST_IN_A_ROW):

@@ -23,6 +23,7 @@ _CONTEXT = re.compile(
     r"context[ _](length|size|window)|prompt is too long|exceeds the maximum number of tokens|max_model_len"
     r"|longer than the (model's )?maximum|maximum model length|`inputs` (tokens|must have less than)"
 )
+_NEVER_FITS = re.compile(r"request too large.{0,200}limit \d+, requested \d+")
 _BAD_KEY = re.compile(r"api.key (error|not valid|invalid)|invalid.api.key")
 _NO_MODEL = re.compile(r"model_not_found|is not in the model_list")
 _CALLERS_MISTAKE = re.compile(
@@ -95,6 +96,8 @@ def classify(status: int, payload: Any, headers: Mapping[str, str]) -> errors.In
         request_id=body["request_id"] if isinstance(body.get("request_id"), str) else None,
         retry_after=_retry_delay_in(body) or retry_after(headers),
     )
+    if kind is errors.RateLimitError and _NEVER_FITS.search(words):
+        error.retryable = False
     advice = headers.get("x-should-retry", "").lower()
     if advice in ("true", "false") and kind is not errors.QuotaError:
         error.retryable = advice == "true"

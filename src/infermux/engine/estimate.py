@@ -1,7 +1,7 @@
 """Rough token counts, for limits and dry runs. Real usage replaces them as soon as it is known."""
 
 from infermux.engine.call import Call
-from infermux.protocol import jsontext
+from infermux.protocol import ChatCompletionResponse, jsontext
 
 _BYTES_PER_TOKEN = 4
 _PER_MESSAGE = 4
@@ -27,6 +27,14 @@ def prompt_tokens(call: Call) -> int:
 def answer_tokens(call: Call, usual: int = USUAL_ANSWER) -> int:
     """The most that the call's settings allow, over all its choices."""
     return int(call.settings.get("max_tokens", usual) * call.settings.get("n", 1))
+
+
+def written_tokens(response: ChatCompletionResponse) -> int:
+    """For a reply with no usage."""
+    messages = [choice.message for choice in response.choices]
+    texts = [text for message in messages for text in (message.text, message.reasoning_content or "")]
+    texts += [call.function.arguments for message in messages for call in message.tool_calls or ()]
+    return sum(map(_size, texts)) // _BYTES_PER_TOKEN + 1
 
 
 def _size(text: str) -> int:
