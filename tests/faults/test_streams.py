@@ -541,3 +541,15 @@ def test_closed_stream_does_not_look_complete(caller, server, engine):
         next(stream)
     with pytest.raises(IncompleteResponseError, match="closed"):
         list(stream)
+
+
+def test_interim_reply_and_reply_with_no_body(caller, server, engine):
+    body = bare(whole({"content": "a"}))
+    final = b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+    server.script(
+        Reply.raw(b"HTTP/1.1 100 Continue\r\n\r\n", final), Reply(status=204, headers={"content-length": "0"}), "ok"
+    )
+    assert caller.infer(engine, "hi").text == "a"
+    with pytest.raises(IncompleteResponseError, match="empty"):
+        caller.infer(engine, "hi")
+    assert caller.infer(engine, "hi").text == "ok"
