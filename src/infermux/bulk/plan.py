@@ -62,6 +62,8 @@ class Requests:
 
     def call_for(self, row: PendingRow) -> Call:
         call = self.prepare(unpack(row.input))[1]
+        if not self._vary_seed and not any(isinstance(message.content, list) for message in call.messages):
+            return call
         content = identity.content_of(call)
         if identity.request_key(self._identity, call, content) != row.key:
             raise BadRequestError("a file that the row names has changed since the run began. Run it again.")

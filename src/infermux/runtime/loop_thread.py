@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import contextvars
 import threading
+from collections.abc import Callable
 
 from infermux.errors import ConfigError
 from infermux.runtime.aio import AsyncioRuntime, call_on
@@ -19,28 +21,44 @@ class LoopThread:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._waiting: list[Callable[[], None]] = []
         self._jobs = 0
         self._keep = False
         self._idle: asyncio.TimerHandle | None = None
 
     def start(self, job: Job, *, keep_loop: bool) -> Cancel:
-        cancels: list[asyncio.Task[None]] = []
+        tasks: list[asyncio.Task[None]] = []
+        context = contextvars.copy_context()
 
         async def run() -> None:
             await job(AsyncioRuntime())
 
         def begin() -> None:
-            cancels.append(loop.create_task(run(), name="infermux"))
-            cancels[0].add_done_callback(self._job_done)
+            tasks.append(loop.create_task(run(), name="infermux", context=context))
+            tasks[0].add_done_callback(self._job_done)
+
+        def cancel() -> None:
+            # A finalizer may cancel on the loop's own thread, before the job has begun.
+            tasks[0].cancel() if tasks else loop.call_soon(cancel)
 
         with self._lock:
-            loop = self._loop()
+            loop, waiting = self._loop(), self._waiting
             if asyncio._get_running_loop() is loop:
                 raise ConfigError("a sync call inside this engine's own async code would never end. Await its twin.")
             self._jobs += 1
             self._keep |= keep_loop
-            loop.call_soon_threadsafe(begin)
-        return lambda: call_on(loop, lambda: cancels[0].cancel())
+            waiting.append(begin)
+            # Waking the loop is a system call and a change of threads, so jobs that come together share one.
+            if len(waiting) == 1:
+                loop.call_soon_threadsafe(self._begin_all, waiting)
+        return lambda: call_on(loop, cancel)
+
+    def _begin_all(self, waiting: list[Callable[[], None]]) -> None:
+        with self._lock:
+            starts = waiting[:]
+            waiting.clear()
+        for begin in starts:
+            begin()
 
     def stop(self) -> None:
         """Cancel what is running, and wait for the thread to end."""
@@ -58,7 +76,7 @@ class LoopThread:
         if self._running is None:
             loop = asyncio.new_event_loop()
             thread = threading.Thread(target=_serve, args=(loop,), name="infermux-loop", daemon=True)
-            self._running = loop, thread
+            self._running, self._waiting = (loop, thread), []
             thread.start()
         return self._running[0]
 
