@@ -42,8 +42,9 @@ class LoopThread:
             tasks[0].cancel() if tasks else loop.call_soon(cancel)
 
         with self._lock:
-            loop, waiting = self._loop(), self._waiting
-            if asyncio._get_running_loop() is loop:
+            (loop, thread), waiting = self._started(), self._waiting
+            # Not the running loop: under gevent every greenlet sees that one.
+            if threading.current_thread() is thread:
                 raise ConfigError("a sync call inside this engine's own async code would never end. Await its twin.")
             self._jobs += 1
             self._keep |= keep_loop
@@ -72,13 +73,13 @@ class LoopThread:
             if thread is not threading.current_thread():
                 thread.join(_JOIN_LIMIT)
 
-    def _loop(self) -> asyncio.AbstractEventLoop:
+    def _started(self) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
         if self._running is None:
             loop = asyncio.new_event_loop()
             thread = threading.Thread(target=_serve, args=(loop,), name="infermux-loop", daemon=True)
             self._running, self._waiting = (loop, thread), []
             thread.start()
-        return self._running[0]
+        return self._running
 
     def _job_done(self, task: "asyncio.Task[None]") -> None:
         with self._lock:
