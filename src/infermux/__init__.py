@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from infermux.bulk.iterate import Result, infer_iter, infer_iter_async
     from infermux.bulk.job import run, run_async
     from infermux.bulk.output import export
+    from infermux.bulk.reader import read_requests
     from infermux.bulk.summary import RunSummary
     from infermux.client.codec import Codec, Decoder, Operation, RawReply, Steps
     from infermux.client.dialects import BatchDialect, BatchDraft, BatchEntry, FileDialect
@@ -175,6 +176,7 @@ __all__ = [
     "infer_iter",
     "infer_iter_async",
     "json_schema",
+    "read_requests",
     "run",
     "run_async",
     "tool",
@@ -187,6 +189,7 @@ _HOMES = {
     "bulk.iterate": ("Result", "infer_iter", "infer_iter_async"),
     "bulk.job": ("run", "run_async"),
     "bulk.output": ("export",),
+    "bulk.reader": ("read_requests",),
     "bulk.summary": ("RunSummary",),
     "client.codec": ("Codec", "Decoder", "Operation", "RawReply", "Steps"),
     "client.dialects": ("BatchDialect", "BatchDraft", "BatchEntry", "FileDialect"),

@@ -38,7 +38,7 @@ from infermux.media import Kind
 from infermux.protocol import jsontext
 from infermux.runtime.channel import call_blocking
 from infermux.runtime.process import release_in
-from infermux.tables import check_fits, output_format, read_rows
+from infermux.tables import RowSource, check_fits, output_format, read_rows
 from infermux.terminal import write
 
 _PREVIEWED = 3
@@ -46,7 +46,7 @@ _LOW_COVERAGE = 0.5
 _KINDS: tuple[Kind, ...] = ("image", "audio", "video")
 
 
-def run(engine: InferEngine, rows: Any, **options: Unpack[RunOptions]) -> RunSummary:
+def run(engine: InferEngine, rows: RowSource, **options: Unpack[RunOptions]) -> RunSummary:
     """Answer each row of a file, a DataFrame or an iterable of dicts. The same call again resumes.
 
     A row that fails is an error row. A fault of the whole job, such as a bad key, is raised once what is finished has
@@ -55,7 +55,7 @@ def run(engine: InferEngine, rows: Any, **options: Unpack[RunOptions]) -> RunSum
     return Job(engine, rows, options).run().or_raise()
 
 
-async def run_async(engine: InferEngine, rows: Any, **options: Unpack[RunOptions]) -> RunSummary:
+async def run_async(engine: InferEngine, rows: RowSource, **options: Unpack[RunOptions]) -> RunSummary:
     """`run`, in a worker thread. Cancelling it saves what is finished first."""
     import asyncio
 
@@ -85,7 +85,7 @@ class Ending:
 
 
 class Job:
-    def __init__(self, engine: InferEngine, rows: Any, options: RunOptions, *, speaks: bool = False) -> None:
+    def __init__(self, engine: InferEngine, rows: RowSource, options: RunOptions, *, speaks: bool = False) -> None:
         """If it `speaks`, notes on batches go to stderr as they come, and otherwise into the summary."""
         check(options)
         if options.get("batch"):

@@ -10,11 +10,9 @@ from typing import Any
 from infermux.bulk import records
 from infermux.bulk.journal import Journal, PlannedRow
 from infermux.bulk.layouts import AnswerColumns
-from infermux.bulk.template import find_column
 from infermux.bulk.work import Requests
 from infermux.errors import BadRequestError, ConfigError, InferError
 from infermux.protocol import jsontext
-from infermux.protocol.record import unknown_name
 from infermux.tables import Row, Rows, pack
 
 _MOST_COLUMNS = 20_000
@@ -37,13 +35,13 @@ class Planner:
         self._requests.check_job()
         if rows.columns:
             self._columns = dict.fromkeys(rows.columns)
-            self._check_columns(rows.name)
+            self._requests.prompter.check_columns(self._columns, rows.name)
         had_rows = journal.has_rows
         journal.replace_rows(self._planned(rows, limit, on_row))
         if had_rows and not journal.has_rows:
             raise ConfigError(f"no rows were read from {rows.name}, so the earlier output is kept. Check the input.")
         if self._columns:
-            self._check_columns(rows.name)
+            self._requests.prompter.check_columns(self._columns, rows.name)
         if self._first_problem is not None and not self.models and not self._is_a_part:
             raise ConfigError(f"no row of {rows.name} gives a request. {self._first_problem}")
         plan = {
@@ -85,14 +83,6 @@ class Planner:
             self._answers.add(work)
         conversation = pack({"messages": work.prompt.conversation}) if self._conversations else None
         return PlannedRow(number, id, packed, conversation, None, key)
-
-    def _check_columns(self, source: str) -> None:
-        for name, flag in self._requests.prompter.wanted.items():
-            if find_column(self._columns, name) is None:
-                braces = "" if flag.endswith("column") else " For a brace that is only text, write {{ or }}."
-                raise ConfigError(
-                    f"{flag}, for {source}: {unknown_name('column', name, list(self._columns)[:50])}{braces}"
-                )
 
 
 def _read(rows: Rows) -> Iterator[Row]:

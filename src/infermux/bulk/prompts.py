@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from infermux.engine.settings import as_config
 from infermux.errors import BadRequestError, ConfigError
 from infermux.media import PART_KINDS, Kind
 from infermux.protocol import ChatCompletionRequest, CompletionRequest, InferRequest, RequestConfig, jsontext, legacy
+from infermux.protocol.record import unknown_name
 from infermux.tables import as_text
 
 _ID_COLUMNS = ("custom_id", "conversation_id", "id")
@@ -36,15 +37,16 @@ class Prompter:
     def __init__(
         self,
         *,
-        template: str | None,
-        system: str | None,
-        raw: bool,
-        id_column: str | None,
-        media_columns: Mapping[Kind, str],
-        one_of_column: str | None,
-        tools: Sequence[Any] | None,
-        media_root: str | os.PathLike[str] | None,
+        template: str | None = None,
+        system: str | None = None,
+        raw: bool = False,
+        id_column: str | None = None,
+        media_columns: Mapping[Kind, str] | None = None,
+        one_of_column: str | None = None,
+        tools: Sequence[Any] | None = None,
+        media_root: str | os.PathLike[str] | None = None,
     ) -> None:
+        media_columns = media_columns or {}
         if raw and (system is not None or media_columns or tools):
             raise ConfigError("a raw completion has no system prompt, media or tools. Put the text in the template.")
         self.tools = tools
@@ -67,6 +69,12 @@ class Prompter:
     def expected(self) -> list[str]:
         """Names by which a table's header can be told from a title."""
         return [*self.wanted, *(() if self.template else ("prompt", "messages", "turns"))]
+
+    def check_columns(self, columns: Collection[str], source: str) -> None:
+        for name, flag in self.wanted.items():
+            if find_column(columns, name) is None:
+                braces = "" if flag.endswith("column") else " For a brace that is only text, write {{ or }}."
+                raise ConfigError(f"{flag}, for {source}: {unknown_name('column', name, list(columns)[:50])}{braces}")
 
     def id_of(self, row: Mapping[str, Any], number: int) -> Any:
         for name in [self._id_column] if self._id_column else _ID_COLUMNS:

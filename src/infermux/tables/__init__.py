@@ -3,11 +3,12 @@
 from infermux.tables.cells import as_json, as_text, pack, unpack
 from infermux.tables.header import fold_name
 from infermux.tables.reading import read_rows
-from infermux.tables.rows import Row, Rows
+from infermux.tables.rows import Row, Rows, RowSource
 from infermux.tables.writing import check_fits, output_format, write_table
 
 __all__ = [
     "Row",
+    "RowSource",
     "Rows",
     "as_json",
     "as_text",

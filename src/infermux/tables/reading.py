@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import PurePath
-from typing import IO, Any
+from typing import IO
 
 from infermux.errors import ConfigError
 from infermux.tables.decoding import BLOCK, Text, read_prompts
@@ -20,7 +20,7 @@ from infermux.tables.header import count_wanted, fold_name
 from infermux.tables.jsonrows import read_json
 from infermux.tables.objects import read_objects
 from infermux.tables.parquet import read_parquet
-from infermux.tables.rows import Hints, Rows
+from infermux.tables.rows import Hints, Rows, RowSource
 from infermux.tables.sheets import read_xlsx
 
 _FORMATS = ("jsonl", "json", "csv", "tsv", "xlsx", "parquet", "txt")
@@ -46,7 +46,7 @@ _LOOKS_LIKE_JSON = re.compile(
 
 @contextmanager
 def read_rows(
-    source: Any,
+    source: RowSource,
     *,
     format: str | None = None,
     encoding: str | None = None,

@@ -1,13 +1,22 @@
 """What every reader gives."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from infermux.errors import ConfigError
 
 MAX_ROW = 32_000_000
 """Characters in a row: room for a photograph in base64."""
+
+
+class _Indexed(Protocol):
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+RowSource = str | os.PathLike[str] | Iterable[Any] | _Indexed
+"""A path, "-" for stdin, a DataFrame, a data set, or an iterable of mappings or strings."""
 
 
 @dataclass(slots=True)
