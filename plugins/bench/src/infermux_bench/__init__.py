@@ -1,0 +1,1 @@
+"""Load-test a model server through any infermux engine."""
