@@ -1,0 +1,1 @@
+"""The manual is tested: its examples run, its links resolve and its commands exist."""
