@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ ENTRY_POINTS = {
     "openai": {"openai"},
     "vllm": {"vllm", "vllm-offline"},
     "serve": {"serve"},
+    "bench": {"bench"},
     "otel": {"otel"},
     "ray": set(),
     "anthropic": {"anthropic"},
@@ -48,6 +50,12 @@ def test_the_cores_sdist_has_no_plugin(dist):
         folders = {Path(name).parts[1] for name in archive.getnames()}
     assert "src" in folders
     assert "plugins" not in folders
+
+
+@pytest.mark.parametrize("package", ["infermux", *(f"infermux_{plugin}" for plugin in ENTRY_POINTS)])
+def test_a_wheel_tells_type_checkers_that_it_is_typed(package, dist):
+    with zipfile.ZipFile(next(dist.glob(f"{package}-*.whl"))) as wheel:
+        assert f"{package}/py.typed" in wheel.namelist()
 
 
 @pytest.mark.parametrize("origin", ["wheels", "git"])
