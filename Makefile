@@ -7,10 +7,13 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml)
+EVERYTHING := -e '.[http2,files,cost]' $(PLUGINS:%=-e %)
+QUICK := -q --numprocesses=auto --maxprocesses=8
+LOWEST := $(VENV)/lowest
 
-.PHONY: install demo test lint test-live test-packaging bench
+.PHONY: install demo test lint test-lowest test-types test-live test-packaging api bench
 
-install: $(addprefix $(VENV)/.,embedded test lint live package)
+install: $(addprefix $(VENV)/.,embedded test lint live package uv)
 
 demo: $(VENV)/.embedded
 	$(BIN)/infermux chat -m transformers --max-tokens 200 --temperature 0 "Why is the sky blue? Answer in one sentence." </dev/null
@@ -19,7 +22,10 @@ demo: $(VENV)/.embedded
 	@cut -d, -f1-3 $(VENV)/reviews-labelled.csv
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=8
+	$(BIN)/pytest $(QUICK)
+
+test-lowest: $(VENV)/.lowest
+	$(LOWEST)/bin/pytest $(QUICK)
 
 lint: $(VENV)/.lint $(VENV)/.test $(VENV)/.embedded
 	$(BIN)/ruff check .
@@ -27,11 +33,17 @@ lint: $(VENV)/.lint $(VENV)/.test $(VENV)/.embedded
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test-types: $(VENV)/.lint $(VENV)/.test
+	$(BIN)/pytest -q -m typing tests/api
+
 test-live: $(VENV)/.test $(VENV)/.embedded $(VENV)/.live
 	$(BIN)/pytest -q -m live
 
 test-packaging: $(VENV)/.test $(VENV)/.package
 	$(BIN)/pytest -q -m packaging
+
+api: $(VENV)/.test
+	$(BIN)/python -m tests.api.snapshot
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.client_cpu
@@ -48,9 +60,17 @@ $(VENV)/.embedded: $(VENV)/.core
 	@touch $@
 
 $(VENV)/.test: $(VENV)/.core
-	$(INSTALL) -e '.[http2,files,cost]' $(PLUGINS:%=-e %) --group test
+	$(INSTALL) $(EVERYTHING) --group test
 	@touch $@
 
-$(VENV)/.lint $(VENV)/.live $(VENV)/.package $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
+# What the core and the plugins declare is held at its lower bound. The tests' own tools are the newest that fit.
+$(VENV)/.lowest: $(VENV)/.uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct $(EVERYTHING)
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt --group test
+	@touch $@
+
+$(VENV)/.lint $(VENV)/.live $(VENV)/.package $(VENV)/.uv $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
 	$(INSTALL) --group $*
 	@touch $@
