@@ -1,7 +1,8 @@
 """An OpenAI-style server that costs almost nothing, for a process of its own.
 
-The model's name chooses the reply: "chunks-200" streams 200 chunks in one write, and "paced-100" streams 100, one
-every 10 ms. Any other gets a short answer that is not streamed.
+The prompt or the model's name chooses the reply: "chunks-200" streams 200 chunks in one write, and "paced-100" streams
+100, one every 10 ms. Any other gets a short answer that is not streamed; "together-32" gets it only when 32 such
+requests are waiting, which proves that they were all in flight.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": "m", "system_fingerprint": "fp"}
 _USAGE = {"prompt_tokens": 9, "completion_tokens": 12, "total_tokens": 21}
@@ -34,15 +35,18 @@ def _chunked(event: str) -> bytes:
 
 
 _CHOICE = {"index": 0, "logprobs": None, "finish_reason": "stop"}
-_MESSAGE = {"role": "assistant", "content": "The sky is blue because air scatters short waves the most."}
+TEXT, WORD = "The sky is blue because air scatters short waves the most.", " word"
+_MESSAGE = {"role": "assistant", "content": TEXT}
 ANSWER = json_reply(
     {**_HEAD, "object": "chat.completion", "choices": [{**_CHOICE, "message": _MESSAGE}], "usage": _USAGE}
 )
-_TOKEN = _event([{**_CHOICE, "delta": {"content": " word"}, "finish_reason": None}])
+_TOKEN = _event([{**_CHOICE, "delta": {"content": WORD}, "finish_reason": None}])
 _STREAM_END = _event([{**_CHOICE, "delta": {}}]) + _event([], usage=_USAGE) + _chunked("data: [DONE]") + b"0\r\n\r\n"
 
 
 class Connection(asyncio.Protocol):
+    _waiting: ClassVar[list[Any]] = []
+
     def connection_made(self, transport: Any) -> None:
         self.transport, self._buffer = transport, b""
 
@@ -55,14 +59,23 @@ class Connection(asyncio.Protocol):
             self.answer(body)
 
     def answer(self, body: bytes) -> None:
-        asked = re.search(rb'"(chunks|paced)-(\d+)"', body)
+        asked = re.search(rb'"(chunks|paced|together)-(\d+)"', body)
         if asked is None:
             self.transport.write(ANSWER)
         elif asked[1] == b"chunks":
             self.transport.write(_burst(int(asked[2])))
-        else:
+        elif asked[1] == b"paced":
             self.transport.write(_STREAM_START)
             self._pace(int(asked[2]))
+        else:
+            self._gather(int(asked[2]))
+
+    def _gather(self, count: int) -> None:
+        self._waiting.append(self.transport)
+        if len(self._waiting) >= count:
+            for transport in self._waiting:
+                transport.write(ANSWER)
+            self._waiting.clear()
 
     def _pace(self, left: int) -> None:
         self.transport.write(_TOKEN if left else _STREAM_END)
