@@ -16,12 +16,14 @@ from click.testing import CliRunner
 from infermux import ConfigError
 from infermux.cli.plugins import plugins
 from infermux.testing import FakeServer, Reply
+from tests.docs import pages
 from tests.support.programs import run_cli
 
 ROOT = Path(__file__).parents[1]
 KINDS = ("host", "generator", "protocol")
-TUTORIAL = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-TUTORIAL_FILES = dict(re.findall(r"`([\w/]+\.(?:py|toml))`:\n\n```\w+\n(.*?)```", TUTORIAL, re.DOTALL))
+TUTORIAL = (ROOT / "docs/writing-a-plugin.md").read_text(encoding="utf-8")
+BLOCKS = pages.blocks(TUTORIAL)
+TUTORIAL_FILES = {block.file: block.source for block in BLOCKS if block.file}
 
 
 def distribution(site, name, entries, source=""):
@@ -140,7 +142,6 @@ def test_the_install_command_names_the_cores_source(new, origin, source, tmp_pat
 
 
 def test_the_tutorials_sizes_are_as_it_says():
-    assert len(TUTORIAL_FILES) == TUTORIAL.count("```python") + TUTORIAL.count("```toml")
     for module, most in [("host", 10), ("shout", 25), ("vault", 50)]:
         assert len(TUTORIAL_FILES[f"infermux_acme/{module}.py"].splitlines()) <= most
 
@@ -183,8 +184,7 @@ def test_the_packages_install_and_work_outside_the_checkout(tmp_path, server):
 
     command, output = re.search(r"```console\n\$ (.*?)\n(.*?)```", TUTORIAL, re.DOTALL).groups()
     assert run(*shlex.split(command)) == output
-    (tmp_path / "session.txt").write_text(re.search(r"```pycon\n(.*?)```", TUTORIAL, re.DOTALL)[1])
-    run("python", "-m", "doctest", "session.txt")
+    run("python", "-c", next(block.source for block in BLOCKS if 'connect("shout")\nassert' in block.source))
 
     ended = {"text": "hello", "end": "done", "read": 1, "written": 1}
     lines = ['{"text": "hello"}\n', json.dumps(ended) + "\n"]

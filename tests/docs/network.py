@@ -22,6 +22,8 @@ _BATCH_ROUTE = re.compile(r"/(batches|files)\b|:batchGenerateContent")
 
 def instance(schema):
     """A value that fits a plain schema."""
+    if "anyOf" in schema:
+        return instance(schema["anyOf"][0])
     if "enum" in schema:
         return schema["enum"][0]
     if "properties" in schema:
