@@ -108,7 +108,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--clients", nargs="+", choices=[*CLIENTS, "openai"], default=list(CLIENTS))
-    parser.add_argument("--rounds", type=int, default=21, help="slow rows get a third of them (default: 21)")
+    parser.add_argument("--rounds", type=int, default=18, help="slow rows get a third of them (default: 18)")
     for name in ("litellm", "any-llm"):
         parser.add_argument(f"--{name}-python", default=sys.executable, metavar="PATH", help="(default: this one)")
     arguments = parser.parse_args()

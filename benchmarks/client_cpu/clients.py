@@ -103,6 +103,12 @@ class LiteLLM(_OpenAIShaped):
     """Its functions keep their clients in a cache of their own."""
 
     model = f"openai/{MODEL}"
+    PRICES = (
+        "input_cost_per_token",
+        "output_cost_per_token",
+        "cache_read_input_token_cost",
+        "cache_creation_input_token_cost",
+    )
 
     def __init__(self, url, asynchronous):
         import functools
@@ -110,7 +116,8 @@ class LiteLLM(_OpenAIShaped):
         import litellm
 
         # A model that it has no price for would send every call down a slower path.
-        prices = {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}
+        prices = dict.fromkeys(self.PRICES, 1e-6)
+        litellm.suppress_debug_info = True
         litellm.register_model({MODEL: {"litellm_provider": "openai", "mode": "chat", **prices}})
         create = litellm.acompletion if asynchronous else litellm.completion
         self.create = functools.partial(create, api_base=url, api_key=KEY)

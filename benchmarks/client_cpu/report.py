@@ -17,7 +17,9 @@ def markdown(samples, versions, absent):
     )
     if absent:
         method += f" Not installed, so not measured: {', '.join(absent)}."
-    return "\n\n".join(filter(None, [_costs(samples), _targets(samples), textwrap.fill(method, 120)]))
+    return "\n\n".join(
+        filter(None, [_costs(samples), _targets(samples), textwrap.fill(method, 120, break_on_hyphens=False)])
+    )
 
 
 def _costs(samples):
