@@ -7,7 +7,7 @@ from infermux import ConfigError
 
 MOST_IN_FLIGHT = 65_536
 """One address has no more ports to connect from."""
-_MOST_RATE = 1e6
+MOST_RATE = 1e6
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Rate:
     """Whether the gaps are random, as those between independent users are, or all equal."""
 
     def __post_init__(self) -> None:
-        check_number("the rate", self.per_second, most=_MOST_RATE)
+        check_number("the rate", self.per_second, most=MOST_RATE)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

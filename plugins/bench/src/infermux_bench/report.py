@@ -130,14 +130,14 @@ def _read(path: str | os.PathLike[str]) -> list[Run]:
         data = json.loads(content, parse_float=_number, parse_int=_number, parse_constant=_number)
         if not isinstance(data, dict) or type(data.get("version")) is not int or "runs" not in data:
             raise ValueError("it has no version, or no runs")
-        if data["version"] > VERSION:
-            raise ConfigError(f"{path} has format version {data['version']}. Upgrade infermux-bench to read it.")
-        return dacite.from_dict(Report, data).runs
+        if data["version"] <= VERSION:
+            return dacite.from_dict(Report, data).runs
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}. Check its path.") from None
-    except (ValueError, RecursionError, dacite.DaciteError) as error:
-        reason = str(error)[:200]
+    except (ValueError, RecursionError, dacite.DaciteError, ConfigError) as error:
+        reason = str(error)[:200].rstrip(".")
         raise ConfigError(f"{path} is not a report: {reason}. Give a JSON file that infermux bench wrote.") from None
+    raise ConfigError(f"{path} has format version {data['version']}. Upgrade infermux-bench to read it.")
 
 
 def _number(written: str) -> float:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from infermux_bench.loads import Concurrency, Load, Rate, Sweep
+from infermux_bench.loads import MOST_RATE, Concurrency, Load, Rate, Sweep
 from infermux_bench.results import Run, SweepResult
 
-MOST_RATES = 14
+MOST_STEPS = 14
 _CLOSE_ENOUGH = 1.05
 _MOST_HALVINGS = 4
 
@@ -16,7 +16,7 @@ def next_load(sweep: Sweep, runs: Sequence[Run]) -> Load | None:
         return Concurrency(1)
     alone, *tried = runs
     # If no request is good with the server to itself, none will be in company.
-    if not alone.goodput_per_s or not alone.requests_per_s or len(tried) >= MOST_RATES:
+    if not alone.goodput_per_s or not alone.requests_per_s or len(tried) >= MOST_STEPS:
         return None
     if tried and tried[-1].meets_limits is None:
         return None  # that run was too short to tell, and so would the next one be
@@ -28,7 +28,7 @@ def next_load(sweep: Sweep, runs: Sequence[Run]) -> Load | None:
         rate = missed / 2 if len(tried) <= _MOST_HALVINGS else None
     else:
         rate = alone.requests_per_s if met is None else met * 2
-    return None if rate is None else Rate(float(f"{rate:.3g}"), poisson=sweep.poisson)
+    return None if rate is None or rate > MOST_RATE else Rate(float(f"{rate:.3g}"), poisson=sweep.poisson)
 
 
 def result(runs: Sequence[Run]) -> SweepResult:
