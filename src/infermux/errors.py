@@ -92,7 +92,10 @@ class InferError(Exception):
 
 
 class ConfigError(InferError):
-    """An option, a setting, a config file or the installation is wrong."""
+    """An option, a setting, a config file or the installation is wrong.
+
+    For a setting of the request, such as a negative `max_tokens`, the `code` is "invalid_setting".
+    """
 
 
 class UnsupportedError(InferError):

@@ -13,7 +13,7 @@ from urllib.parse import urljoin
 from infermux.client import refusals
 from infermux.client.address import parse_url
 from infermux.client.codec import Operation
-from infermux.client.secrets import MASK, Masker, is_secret_name, secrets_in_query
+from infermux.client.secrets import MASK, Masker, is_secret_name
 from infermux.engine.exchange import DEFAULT_TIMEOUT
 from infermux.engine.retry import log
 from infermux.errors import AuthenticationError, ConnectError, IncompleteResponseError, InferError, ProtocolError
@@ -34,7 +34,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
-_NO_SECRETS = Masker(())
+_NO_SECRETS = Masker([])
 
 
 class Attempt:
@@ -62,10 +62,9 @@ class Attempt:
     ) -> Reply:
         """A reply with a status that means success. Raises the server's error otherwise."""
         engine = self._engine
-        request, secrets = await engine._requests.build(
+        request, self._mask = await engine._requests.build(
             engine, operation, self._runtime, until, stream=stream or is_download, added=added
         )
-        self._mask = Masker([*secrets, *secrets_in_query(request.url)] if "?" in request.url else secrets)
         self._upload, connections = request.upload, engine._connections
         transport = connections.for_files() if request.upload or is_download else connections.transport(self._runtime)
         connect_limit = (engine.options.timeout or DEFAULT_TIMEOUT).connect or NEVER

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import inspect
+import itertools
 import os
 import re
 import time
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from infermux.client.address import Address, parse_url
 from infermux.client.codec import Operation
 from infermux.client.options import HttpOptions, checked_headers, header_value
-from infermux.client.secrets import secrets_in_headers
+from infermux.client.secrets import Masker, secrets_in_headers, secrets_in_query
 from infermux.engine.settings import merge_bodies
 from infermux.errors import BadRequestError, ConfigError, InferError, ProtocolError
 from infermux.protocol import jsontext
@@ -47,6 +48,7 @@ class RequestBuilder:
         self._secrets = secrets_in_headers(self._headers)
         if address.credentials is not None:
             self._secrets.append(address.credentials[1] or address.credentials[0])
+        self._last_masker = Masker([])
         # Credentials given some other way stand in for the provider's key.
         self._has_credentials = any(map(_CREDENTIAL_HEADER.search, headers))
         key = options.api_key if isinstance(options.api_key, Hashable) else id(options.api_key)
@@ -62,8 +64,8 @@ class RequestBuilder:
         *,
         stream: bool,
         added: Mapping[str, str] | None,
-    ) -> tuple[HttpRequest, list[str]]:
-        """The request, and the secrets in it. `added` has the headers from hooks."""
+    ) -> tuple[HttpRequest, Masker]:
+        """The request, and what masks the secrets in it. `added` has the headers from hooks."""
         options = self._options
         own = options.endpoints.get(operation.endpoint, {}) if options.endpoints else {}
         query = {**operation.query, **(options.extra_query or {}), **own.get("extra_query", {})}
@@ -85,7 +87,7 @@ class RequestBuilder:
             headers["content-type"] = operation.upload.content_type
         if not at_home:
             headers |= {"user-agent": "infermux", **checked_headers(operation.headers)}
-            return request, []
+            return request, self._masker([], url)
         headers.update(self._headers)
         if operation.headers:
             headers.update(
@@ -102,10 +104,18 @@ class RequestBuilder:
         if added:
             secrets += secrets_in_headers(checked_headers(added))
         if len(request.headers) > known:
-            secrets += secrets_in_headers(dict(list(request.headers.items())[known:]))
+            secrets += secrets_in_headers(dict(itertools.islice(request.headers.items(), known, None)))
         for name in self._removed:
             request.headers.pop(name, None)
-        return request, secrets
+        return request, self._masker(secrets, request.url)
+
+    def _masker(self, secrets: list[str], url: str) -> Masker:
+        if "?" in url:
+            secrets += secrets_in_query(url)
+        masker = self._last_masker
+        if masker.given != secrets:
+            masker = self._last_masker = Masker(secrets)
+        return masker
 
     def with_extras(
         self, operation: Operation, from_config: Mapping[str, Any] | None, *, general: bool = True

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
 MASK = "***"
@@ -28,9 +28,10 @@ def secrets_in_query(url: str) -> list[str]:
 
 
 class Masker:
-    __slots__ = ("_secrets",)
+    __slots__ = ("_secrets", "given")
 
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: list[str]) -> None:
+        self.given = secrets
         forms = set(filter(None, secrets))
         for secret in list(filter(_ESCAPED.search, forms)):
             # A server may echo it with JSON's or a URL's escapes.
@@ -48,10 +49,8 @@ class Masker:
         """A reply's headers."""
         if "set-cookie" in headers:
             headers = {**headers, "set-cookie": MASK}
-        joined = "\n".join(headers.values()) if self._secrets else ""
-        if any(secret in joined for secret in self._secrets):
-            return {name: self(value) for name, value in headers.items()}
-        return headers
+        joined = "\n".join(headers.values())
+        return headers if self(joined) is joined else {name: self(value) for name, value in headers.items()}
 
 
 def _replace(text: str, secret: str) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from infermux.client import refusals
 from infermux.client.attempt import ERROR_BODY_BYTES, Attempt
@@ -42,8 +42,7 @@ class HttpSource(Source):
         """The start of the body; all of it, if it is one document."""
         self._is_document = False
         self._size = 0
-        self._events = 0
-        self._drained = False
+        self._has_events = False
 
     async def open(self, until: float) -> None:
         engine, call = self._engine, self._call
@@ -52,12 +51,13 @@ class HttpSource(Source):
         self._decode = engine.codec.decoder(call)
         self._reply = await self._attempt.send(operation, until, stream=call.stream, added=call.headers)
 
-    async def read(self, until: float) -> Iterable[Output] | None:
-        if self._drained:
-            return None
-        data = await self._reply.read(until)
+    def wait(self, until: float) -> Awaitable[bytes]:
+        return self._reply.read(until)
+
+    def outputs(self, arrived: bytes) -> Iterable[Output]:
+        data = arrived
         if not data:
-            self._drained = True
+            self.drained = True
             return self._at_end()
         self._size += len(data)
         if self._parser is None:
@@ -66,7 +66,7 @@ class HttpSource(Source):
                 return ()
         if self._size > self._engine.options.max_stream_bytes:
             raise self._attempt.too_long("max_stream_bytes")
-        if not self._events:
+        if not self._has_events:
             self._watch_head(data)
         return self._outputs(self._parser.feed(data))
 
@@ -76,6 +76,7 @@ class HttpSource(Source):
         if self._size > options.max_body_bytes:
             raise self._attempt.too_long("max_body_bytes")
         body += data
+        self._is_document |= self._engine.codec.framing == "sse" and body.startswith(b"{")
         if self._is_document:
             return b""
         start = bytes(body).lstrip().removeprefix(_BOM).lstrip()
@@ -112,7 +113,7 @@ class HttpSource(Source):
             # Servers forget the last line break. Only an event that is whole without it counts.
             if data.strip() == self._engine.codec.terminator or _is_json(data):
                 yield from self._outputs([(name, data)])
-        if not self._events and isinstance(self._parser, SseParser) and not _could_be_sse(bytes(self._body[:8])):
+        if not self._has_events and isinstance(self._parser, SseParser) and not _could_be_sse(bytes(self._body[:8])):
             raise self._neither()
 
     def _whole_document(self) -> Iterator[Output]:
@@ -121,19 +122,22 @@ class HttpSource(Source):
             raise IncompleteResponseError("the reply is empty. Look in the server's log.")
         payload = self._attempt.document(data)
         has_choice = has_output = False
-        for output in self._decoded(payload, "", data):
-            has_choice = has_choice or not isinstance(output, ChatCompletionStreamResponse) or bool(output.choices)
-            has_output = has_output or _has_output(output)
-            yield output
+        try:
+            for output in self._decode(payload, ""):
+                has_choice = has_choice or not isinstance(output, ChatCompletionStreamResponse) or bool(output.choices)
+                has_output = has_output or _has_output(output)
+                yield output
+        except (InferError, *DECODING_ERRORS) as error:
+            raise self._failure(error, data) from None
         if not has_choice:
             raise self._attempt.not_understood("has no choice in it", data)
         # One event sent bare, or an empty shell, is the whole reply only if it has a finish reason.
         self.ended = self._engine.codec.framing == "sse" and not self._call.stream and has_output
 
     def _outputs(self, events: Iterable[Event]) -> Iterator[Output]:
-        attempt, terminator = self._attempt, self._engine.codec.terminator
+        attempt, terminator, decode = self._attempt, self._engine.codec.terminator, self._decode
         for name, data in events:
-            self._events += 1
+            self._has_events = True
             if name and name.lower().endswith(("error", "exception")):
                 raise attempt.server_error(data)
             try:
@@ -141,31 +145,21 @@ class HttpSource(Source):
             except ValueError as error:
                 attempt.trace(data)
                 if data.strip() == terminator:
-                    self.ended, self._drained = self._has_terminator, self._drained or not self._has_terminator
+                    self.ended, self.drained = self._has_terminator, self.drained or not self._has_terminator
                     return
                 if name in ("", "message"):
                     problem = error if isinstance(error, jsontext.NestingError) else "not JSON"
                     raise attempt.not_understood(f"has an event that is {problem}", data) from None
                 continue
-            if refusals.is_error(payload):
+            is_plain = type(payload) is dict and payload.get("choices") and "error" not in payload
+            if not is_plain and refusals.is_error(payload):
                 raise attempt.server_error(data)
             if attempt.debug:
                 attempt.trace(data)
-            yield from self._decoded(payload, name, data)
-
-    def _decoded(self, payload: Any, name: str, data: bytes) -> Iterable[Output]:
-        try:
-            outputs = self._decode(payload, name)
-        except (InferError, *DECODING_ERRORS) as error:
-            raise self._failure(error, data) from None
-        return outputs if type(outputs) is list else self._one_by_one(outputs, data)
-
-    def _one_by_one(self, outputs: Iterable[Output], data: bytes) -> Iterator[Output]:
-        """What a decoder yields before it raises has been paid for."""
-        try:
-            yield from outputs
-        except (InferError, *DECODING_ERRORS) as error:
-            raise self._failure(error, data) from None
+            try:
+                yield from decode(payload, name)
+            except (InferError, *DECODING_ERRORS) as error:
+                raise self._failure(error, data) from None
 
     def _failure(self, error: Exception, data: bytes) -> InferError:
         if isinstance(error, InferError):
@@ -173,7 +167,7 @@ class HttpSource(Source):
         return self._attempt.not_understood(f"has an unexpected shape ({error})", data)
 
     async def release(self) -> None:
-        if self.ended and not self._drained:
+        if self.ended and not self.drained:
             until = time.monotonic() + _DRAIN_WAIT
             with contextlib.suppress(TimeoutError, InferError):
                 while await self._reply.read(until):

@@ -29,7 +29,11 @@ class Assembler:
         self._tags = reasoning_tags
         self._origin = origin
         self._choices: dict[int, _Choice] = {}
-        self._head = ChatCompletionResponse()
+        self._id: str | None = None
+        self._model: str | None = None
+        self._created: int | None = None
+        self._usage = UsageInfo()
+        self._extra: dict[str, Any] = {}
         self._last_extra: dict[str, Any] = {}
         self.finished = 0
         """How many choices have a finish reason."""
@@ -57,18 +61,15 @@ class Assembler:
 
     def add(self, chunk: ChatCompletionStreamResponse) -> bool:
         """Take in a chunk and make it regular. True if the model produced something in it."""
-        head = self._head
-        if not head.id:
-            head.id = chunk.id or head.id
-        if not head.model:
-            head.model = chunk.model or head.model
-        if not head.created:
-            head.created = chunk.created or head.created
+        if not (self._id and self._model and self._created):
+            self._id = self._id or chunk.id or None
+            self._model = self._model or chunk.model or None
+            self._created = self._created or chunk.created or None
         if chunk.usage is not None:
             self._add_usage(chunk.usage)
         if chunk.extra != self._last_extra:
             self._last_extra = chunk.extra
-            head.extra.update({key: value for key, value in chunk.extra.items() if value is not None})
+            self._extra.update({key: value for key, value in chunk.extra.items() if value is not None})
         produced = False
         for piece in chunk.choices:
             choice = self._choices.get(piece.index)
@@ -81,7 +82,7 @@ class Assembler:
         return produced
 
     def _add_usage(self, latest: UsageInfo) -> None:
-        usage = self._head.usage
+        usage = self._usage
         for name in COUNTS:
             if (count := getattr(latest, name)) is not None:
                 setattr(usage, name, count)
@@ -99,21 +100,19 @@ class Assembler:
                 choice.flush(piece.delta, complete=complete)
                 if piece.delta != DeltaMessage():
                     pieces.append(piece)
-        head = self._head
         if not pieces:
             return None
-        return ChatCompletionStreamResponse(id=head.id, created=head.created, model=head.model, choices=pieces)
+        return ChatCompletionStreamResponse(id=self._id, created=self._created, model=self._model, choices=pieces)
 
     def response(self) -> ChatCompletionResponse:
         """All that has arrived."""
-        head = self._head
         return ChatCompletionResponse(
-            id=head.id,
-            created=head.created,
-            model=head.model,
+            id=self._id,
+            created=self._created,
+            model=self._model,
             choices=[self._choices[index].build(index, self._origin) for index in sorted(self._choices)],
-            usage=head.usage,
-            extra=head.extra,
+            usage=self._usage,
+            extra=self._extra,
         )
 
 

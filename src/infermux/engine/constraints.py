@@ -32,7 +32,7 @@ def checked_shape(schema: Any) -> Shape:
     try:
         return shape_of(schema)
     except (TypeError, ValueError) as error:
-        raise ConfigError(f"the schema cannot be used: {error}.") from None
+        raise ConfigError(f"the schema cannot be used: {error}.", code="invalid_setting") from None
 
 
 class _Schema(Constraint):

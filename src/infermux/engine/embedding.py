@@ -62,7 +62,7 @@ def check_support(engine: InferEngine, model: str | None) -> None:
 
 def checked_texts(given: Any, dimensions: Any) -> list[str]:
     if dimensions is not None and not (matches(dimensions, int) and dimensions > 0):
-        raise ConfigError(f"dimensions must be an integer above 0, not {dimensions!r}.")
+        raise ConfigError(f"dimensions must be an integer above 0, not {dimensions!r}.", code="invalid_setting")
     texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping) else [given]
     for position, text in enumerate(texts):
         if not isinstance(text, str) or not text:

@@ -15,8 +15,8 @@ import enum
 import functools
 import time
 from collections import deque
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Coroutine, Iterable
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -29,7 +29,7 @@ from infermux.engine.retry import log, retry_delay
 from infermux.engine.source import Source
 from infermux.errors import IncompleteResponseError, InferError, InferTimeoutError, OutputError
 from infermux.limits.limiter import Ticket
-from infermux.protocol import ChatCompletionResponse, ChatCompletionStreamResponse, Timings
+from infermux.protocol import ChatCompletionResponse, ChatCompletionStreamResponse
 from infermux.runtime.base import NEVER, Runtime
 from infermux.runtime.channel import call_blocking, sleep
 
@@ -119,17 +119,12 @@ class Exchange:
         if self.error is not None and not self._delivered:
             raise self.error
 
-    async def fill(self) -> bool:
-        """Wait until there are chunks. False at the end of the reply."""
-        if self.response is None and self.error is None:
-            if self._closed:
-                closed = IncompleteResponseError("the stream was closed before its end.", retryable=False)
-                self.error = self._described(closed)
-            else:
-                await self._advance(only_open=False)
-        if self.error is not None and not self.chunks:
-            raise self.error
-        return bool(self.chunks)
+    def fill(self) -> Coroutine[Any, Any, None]:
+        """Wait until there are chunks, or the reply has ended."""
+        if self._closed and self.response is None and self.error is None:
+            closed = IncompleteResponseError("the stream was closed before its end.", retryable=False)
+            self.error = self._described(closed)
+        return self._advance(only_open=False)
 
     def close(self) -> None:
         self._closed = True
@@ -145,9 +140,9 @@ class Exchange:
 
     async def _advance(self, *, only_open: bool) -> None:
         try:
-            while self.response is None and not self.chunks:
+            while self.response is None and self.error is None and not self.chunks:
                 try:
-                    if not self.is_open:
+                    if self._source is None and not self.is_open:
                         await self._attempt()
                         if only_open:
                             return
@@ -215,20 +210,22 @@ class Exchange:
         source = self._source
         assert source is not None
         began = time.monotonic()
-        until = min(began + self._allowance, self._call.deadline)
+        until = began + self._allowance
+        if until > self._call.deadline:
+            until = self._call.deadline
         try:
             if began >= until:
                 raise TimeoutError
-            outputs = await source.read(until)
+            arrived = await source.wait(until)
         except (TimeoutError, IncompleteResponseError):
             if self._limit != "tail":
                 raise
-            outputs = None
-        now = time.monotonic()
-        self._allowance -= now - began
-        if outputs is not None:
-            self._take(source, outputs, now - self._started)
-        if outputs is None or source.ended:
+            source.drained = True
+        else:
+            now = time.monotonic()
+            self._allowance -= now - began
+            self._take(source, source.outputs(arrived), now - self._started)
+        if source.ended or source.drained:
             await self._conclude(source)
 
     def _take(self, source: Source, outputs: Iterable[Output], elapsed: float) -> None:
@@ -248,7 +245,7 @@ class Exchange:
                 self._held.append(chunk)
                 if times or len(self._held) > _MOST_HELD:
                     self._deliver_held()
-        finished = source.lingers and assembler.finished >= max(self._choices, assembler.started)
+        finished = assembler.finished and source.lingers and assembler.finished >= max(self._choices, assembler.started)
         if finished and (self._limit != "tail" or len(times) > count):
             self._limit, self._allowance = "tail", _TAIL_WAIT
         elif len(times) > count:
@@ -293,12 +290,13 @@ class Exchange:
             self._watch.end(self._call, response, None)
 
     def so_far(self) -> ChatCompletionResponse:
+        latency = time.monotonic() - self._started if self._started else 0.0
         call, response = self._call, self._assembler.response()
         support.sign(response, call, self._engine.name)
         if self._rejected is not None:
             response.usage += self._rejected.usage
-        latency = time.monotonic() - self._started if self._started else 0.0
-        timings = response.timings = Timings(latency=latency, attempts=self._attempts)
+        timings = response.timings
+        timings.latency, timings.attempts = latency, self._attempts
         if call.stream and (times := self._times):
             timings.chunk_times, timings.time_to_first_token = list(times), times[0]
             timings.inter_token_latency = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else None

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import itertools
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from infermux.engine.call import Call, Finish, Output
@@ -52,12 +52,12 @@ class _GeneratorSource(Source):
         if isinstance(self._first[0], InferError):
             raise self._first[0]
 
-    async def read(self, until: float) -> Iterable[Output] | None:
+    async def wait(self, until: float) -> list[Any]:
         items, self._first = self._first, None
-        return self._outputs(items or await self._take(until))
+        return items or await self._take(until)
 
-    def _outputs(self, items: list[Any]) -> Iterator[Output]:
-        for item in items:
+    def outputs(self, arrived: list[Any]) -> Iterator[Output]:
+        for item in arrived:
             if isinstance(item, InferError):
                 raise item
             if item is _END:

@@ -30,6 +30,10 @@ _RANGES = {
 }
 
 
+def invalid_setting(message: str) -> ConfigError:
+    return ConfigError(message, code="invalid_setting")
+
+
 def as_config(config: ConfigLike) -> RequestConfig:
     if isinstance(config, RequestConfig):
         return config
@@ -39,7 +43,7 @@ def as_config(config: ConfigLike) -> RequestConfig:
     settings |= dict.fromkeys(config.get("omit", ()), OMIT)
     for name in settings:
         if name not in SETTING_TYPES:
-            raise ConfigError(f"{unknown_name('setting', name, SETTINGS)} A server's own fields go in extra_body.")
+            raise invalid_setting(f"{unknown_name('setting', name, SETTINGS)} A server's own fields go in extra_body.")
     return RequestConfig(**settings)
 
 
@@ -74,7 +78,7 @@ def resolve(settings: dict[str, Any]) -> dict[str, Any]:
     if not resolved.keys().isdisjoint(CONSTRAINTS):
         first, *others = (name for name in CONSTRAINTS if name in resolved)
         if others:
-            raise ConfigError(f"{first} and {others[0]} cannot both hold. Leave one out, or clear it with OMIT.")
+            raise invalid_setting(f"{first} and {others[0]} cannot both hold. Leave one out, or clear it with OMIT.")
     return resolved
 
 
@@ -92,9 +96,9 @@ def _checked(name: str, value: Any) -> Any:
         return value
     scalar = _SCALARS.get(name)
     if type(value) is not scalar and not matches(value, SETTING_TYPES[name]):
-        raise ConfigError(f"the setting {name} must be {describe(SETTING_TYPES[name])}, not {_shown(value)}.")
+        raise invalid_setting(f"the setting {name} must be {describe(SETTING_TYPES[name])}, not {_shown(value)}.")
     if name == "logit_bias" and not all(map(math.isfinite, value.values())):
-        raise ConfigError("each logit_bias must be finite. To ban a token, use suppress_tokens.")
+        raise invalid_setting("each logit_bias must be finite. To ban a token, use suppress_tokens.")
     if name in ("one_of", "regex", "grammar"):
         _check_constraint(name, value)
     if scalar is None:
@@ -103,18 +107,18 @@ def _checked(name: str, value: Any) -> Any:
     low, high = _RANGES.get(name, (-math.inf, math.inf))
     if not (low <= value <= high) or value in (math.inf, -math.inf):
         allowed = f"from {low} to {high}" if high < math.inf else f"{low} or more" if low > -math.inf else "finite"
-        raise ConfigError(f"the setting {name} must be {allowed}, not {value}.")
+        raise invalid_setting(f"the setting {name} must be {allowed}, not {value}.")
     return value if type(value) is int else scalar(value)
 
 
 def _check_constraint(name: str, value: Any) -> None:
     if not value or (name == "one_of" and not all(value)):
-        raise ConfigError(f"the setting {name} is empty, or has an empty option. Fill it in, or leave it out.")
+        raise invalid_setting(f"the setting {name} is empty, or has an empty option. Fill it in, or leave it out.")
     try:
         if name == "regex":
             re.compile(value)
     except (re.error, RecursionError, OverflowError) as error:
-        raise ConfigError(f"the setting regex is not valid: {error}. Write it in Python's syntax.") from None
+        raise invalid_setting(f"the setting regex is not valid: {error}. Write it in Python's syntax.") from None
 
 
 def _shown(value: object) -> str:

@@ -1,7 +1,8 @@
 """Where one attempt's output comes from: an HTTP reply, or a provider's generator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
+from typing import Any
 
 from infermux.engine.call import Output
 from infermux.errors import InferError
@@ -13,6 +14,8 @@ class Source(ABC):
 
     ended = False
     """Whether the provider has said that the reply is whole."""
+    drained = False
+    """Whether no more can come."""
     lingers = False
     """Whether it may stay open after the last finish reason, so that it must not be waited for."""
 
@@ -21,8 +24,12 @@ class Source(ABC):
         """Send the request, and raise if it is refused."""
 
     @abstractmethod
-    async def read(self, until: float) -> Iterable[Output] | None:
-        """Wait for more, which may be only a ping; None if no more can come. Iterating may raise too."""
+    def wait(self, until: float) -> Awaitable[Any]:
+        """What arrives next, for `outputs`. The two are apart so that a chunk passes through one coroutine fewer."""
+
+    @abstractmethod
+    def outputs(self, arrived: Any) -> Iterable[Output]:
+        """Nothing, if it was only a ping. Iterating may raise too."""
 
     @abstractmethod
     def close(self) -> None:

@@ -61,9 +61,11 @@ class Stream(_BaseStream):
         return self
 
     def __next__(self) -> ChatCompletionStreamResponse:
-        if len(self._chunks) or run_blocking(self._exchange.fill()):
+        if not self._chunks:
+            run_blocking(self._exchange.fill())
+        if self._chunks:
             return self._pop()
-        raise StopIteration
+        raise self._exchange.error or StopIteration
 
 
 class AsyncStream(_BaseStream):
@@ -82,9 +84,11 @@ class AsyncStream(_BaseStream):
         return self
 
     async def __anext__(self) -> ChatCompletionStreamResponse:
-        if self._chunks or await self._exchange.fill():
+        if not self._chunks:
+            await self._exchange.fill()
+        if self._chunks:
             return self._pop()
-        raise StopAsyncIteration
+        raise self._exchange.error or StopAsyncIteration
 
     async def aclose(self) -> None:
         """`close`, under the name that `contextlib.aclosing` calls."""

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from infermux.errors import InferError, InferTimeoutError, RateLimitError
 from infermux.limits.allowance import Allowance
@@ -20,8 +21,7 @@ _CATCH_UP = 0.01
 _FORGET_AFTER = 120.0
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(NamedTuple):
     concurrency: int | None = None
     rpm: float | None = None
     tpm: float | None = None

@@ -27,6 +27,7 @@ from infermux.runtime.loop_local import LoopLocal
 from infermux.transport import failures
 from infermux.transport.base import READ_SIZE, SOCKET_OPTIONS, HttpRequest, Reply, Transport, split_origin
 from infermux.transport.network import Network, Route
+from infermux.transport.watchdog import Expired, Watchdog
 
 _LONGEST_HEADER = 64 * 1024
 """As in `http.client`."""
@@ -42,20 +43,24 @@ class AiohttpTransport(Transport):
         target = pool.target(origin)
         data = target.head(request, path) + request.body
         fresh = not request.repeatable
-        async with asyncio.timeout(None if until == NEVER else until - time.monotonic()):
-            while True:
-                connection, reused = None, False
-                try:
-                    connection, reused = await pool.connect(target, connect_limit, fresh=fresh)
-                    return _Reply(connection, *await _ask(connection, data), pool.replies)
-                except BaseException as error:
-                    if connection is not None:
-                        _hang_up(connection)
-                    if not isinstance(error, aiohttp.ClientError | HttpProcessingError | EofStream | OSError):
-                        raise
-                    if not (reused and _never_answered(error)):
-                        raise _failure(error, request.url, connection is not None, target, connect_limit) from None
-                fresh = True
+        while True:
+            connection, reused = None, False
+            left = until - time.monotonic()
+            try:
+                if left <= 0:
+                    raise Expired
+                connection, watchdog, reused = await pool.connect(target, min(connect_limit, left), fresh=fresh)
+                return _Reply(connection, watchdog, *await _ask(connection, watchdog, data, until), pool.replies)
+            except BaseException as error:
+                if connection is not None:
+                    _hang_up(connection, watchdog)
+                if isinstance(error, Expired) or (isinstance(error, TimeoutError) and left < connect_limit):
+                    raise TimeoutError from None
+                if not isinstance(error, aiohttp.ClientError | HttpProcessingError | EofStream | OSError):
+                    raise
+                if not (reused and _never_answered(error)):
+                    raise _failure(error, request.url, connection is not None, target, connect_limit) from None
+            fresh = True
 
     def close(self) -> None:
         self._pools.close()
@@ -64,7 +69,9 @@ class AiohttpTransport(Transport):
         await self._pools.close_here()
 
 
-async def _ask(connection: Connection, data: bytes) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
+async def _ask(
+    connection: Connection, watchdog: Watchdog, data: bytes, until: float
+) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
     protocol, transport = connection.protocol, connection.transport
     if protocol is None or transport is None:
         raise aiohttp.ServerDisconnectedError
@@ -76,13 +83,18 @@ async def _ask(connection: Connection, data: bytes) -> tuple[RawResponseMessage,
         max_field_size=_LONGEST_HEADER,
     )
     transport.write(data)
-    while True:
-        message, content = await protocol.read()
-        if not 100 <= message.code < 200:
-            return message, content
+    watchdog.watch(protocol, until)
+    try:
+        while True:
+            message, content = await protocol.read()
+            if not 100 <= message.code < 200:
+                return message, content
+    finally:
+        watchdog.awaited = None
 
 
-def _hang_up(connection: Connection) -> None:
+def _hang_up(connection: Connection, watchdog: Watchdog) -> None:
+    watchdog.stop()
     if connection.transport is not None:
         connection.transport.abort()
     connection.close()
@@ -150,7 +162,7 @@ class _Pool:
         self.replies: set[_Reply] = set()
         self._network = network
         self._targets: dict[str, _Target] = {}
-        self._sockets: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._sockets: weakref.WeakKeyDictionary[Any, tuple[Any, Watchdog]] = weakref.WeakKeyDictionary()
 
     async def __aenter__(self) -> "_Pool":
         self._connector = _Connector(limit=0)
@@ -162,27 +174,37 @@ class _Pool:
             target = self._targets[origin] = _Target(origin, self._network.route(origin))
         return target
 
-    async def connect(self, target: _Target, connect_limit: float, *, fresh: bool) -> tuple[Connection, bool]:
-        """A connection, and whether it has been used before."""
+    async def connect(self, target: _Target, limit: float, *, fresh: bool) -> tuple[Connection, Watchdog, bool]:
+        """A connection, its watchdog, and whether it has been used before."""
         while True:
-            connection = await self._connector.connect(target.request, [], _limits(connect_limit))
-            if connection.protocol not in self._sockets:
-                break
+            connection = await self._connector.connect(target.request, [], _limits(limit))
+            known = self._sockets.get(connection.protocol)
+            if known is None:
+                return connection, self._set_up(connection), False
             if not fresh:
-                return connection, True
-            _hang_up(connection)
-        if connection.transport is not None:
-            sock = self._sockets[connection.protocol] = connection.transport.get_extra_info("socket")
+                return connection, known[1], True
+            _hang_up(connection, known[1])
+
+    def _set_up(self, connection: Connection) -> Watchdog:
+        watchdog = Watchdog()
+        transport: Any = connection.transport
+        if transport is not None:
+            sock = transport.get_extra_info("socket")
+            self._sockets[connection.protocol] = sock, watchdog
             with contextlib.suppress(OSError, AttributeError):  # it may be closed already
                 for option in SOCKET_OPTIONS:
                     sock.setsockopt(*option)
-        return connection, False
+            # asyncio allocates 256 KiB for each read, which costs glibc three system calls and a page fault.
+            if hasattr(transport, "max_size"):
+                transport.max_size = READ_SIZE
+        return watchdog
 
     async def __aexit__(self, *_: object) -> None:
         for reply in list(self.replies):
             reply.close()
         # A polite TLS shutdown takes more turns than a loop that is ending has left.
-        for protocol in list(self._sockets):
+        for protocol, (_socket, watchdog) in list(self._sockets.items()):
+            watchdog.stop()
             if protocol.transport is not None:
                 protocol.transport.abort()
         await self._connector.close()
@@ -192,28 +214,27 @@ class _Pool:
         """Close the sockets without the loop's help."""
         for reply in list(self.replies):
             reply.forget()
-        for protocol, wrapper in list(self._sockets.items()):
+        for protocol, (wrapper, _) in list(self._sockets.items()):
             with contextlib.suppress(OSError, AttributeError):
                 wrapper.shutdown(socket.SHUT_RDWR)
             close_without_loop(protocol.transport)
 
 
 class _Reply(Reply):
-    """One timer watches all the reads, since a timer for each would double the cost of a chunk."""
+    __slots__ = ("_connection", "_content", "_loop", "_open", "_watchdog", "headers", "status")
 
     def __init__(
         self,
         connection: Connection,
+        watchdog: Watchdog,
         message: RawResponseMessage,
         content: aiohttp.StreamReader,
         open_replies: set["_Reply"],
     ) -> None:
         self._connection = connection
+        self._watchdog = watchdog
         self._content = content
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
-        self._alarm = self._until = NEVER
-        self._seen = 0
         self._open = open_replies
         open_replies.add(self)
         self.status = message.code
@@ -222,14 +243,13 @@ class _Reply(Reply):
             self.headers = {name: ", ".join(message.headers.getall(name)) for name in self.headers}
 
     async def read(self, until: float) -> bytes:
-        content = self._content
+        content, watchdog = self._content, self._watchdog
         if time.monotonic() >= until:
             raise TimeoutError
         if content.at_eof():
             return b""
-        self._until, self._seen = until, content.total_bytes
-        if until < self._alarm and not content.is_eof():
-            self._set_alarm(until)
+        if not content.is_eof():  # at its end, the connection may be another reply's
+            watchdog.watch(content, until, content.total_bytes)
         try:
             return await content.readany()
         except Exception as error:
@@ -237,23 +257,10 @@ class _Reply(Reply):
             if data := b"".join(content._buffer)[content._buffer_offset :]:
                 content._buffer.clear()
                 return data
-            raise TimeoutError if isinstance(error, _Expired) else failures.cut_off() from None
+            raise TimeoutError if isinstance(error, Expired) else failures.cut_off() from None
         finally:
-            self._until = NEVER
-
-    def _set_alarm(self, when: float) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._alarm = when
-        self._timer = None if when == NEVER else self._loop.call_later(when - time.monotonic(), self._ring)
-
-    def _ring(self) -> None:
-        if self._content.total_bytes != self._seen or self._content.is_eof():
-            self._set_alarm(NEVER)
-        elif time.monotonic() < self._until:
-            self._set_alarm(self._until)
-        else:
-            self._content.set_exception(_Expired())
+            if watchdog.awaited is content:
+                watchdog.awaited = None
 
     def close(self) -> None:
         if self in self._open:
@@ -261,14 +268,14 @@ class _Reply(Reply):
 
     def _close(self) -> None:
         self._open.discard(self)
-        if self._timer is not None:
-            self._set_alarm(NEVER)
-        transport = self._connection.transport
+        protocol, transport = self._connection.protocol, self._connection.transport
         # A server may answer before it has read all of the request.
         if self._content.is_eof() and transport is not None and not transport.get_write_buffer_size():
             self._connection.release()
+            if protocol is None or protocol.transport is None:
+                self._watchdog.stop()
         else:
-            _hang_up(self._connection)
+            _hang_up(self._connection, self._watchdog)
             if not self._content.is_eof() and self._content.exception() is None:
                 self._content.set_exception(ConnectionAbortedError())
 
@@ -276,7 +283,3 @@ class _Reply(Reply):
         """Keep aiohttp from warning of a connection whose loop has gone."""
         self._open.discard(self)
         self._connection._protocol = None
-
-
-class _Expired(Exception):
-    pass

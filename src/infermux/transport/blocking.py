@@ -22,6 +22,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from infermux.errors import InferError
 from infermux.transport import failures
 from infermux.transport.base import READ_SIZE, SOCKET_OPTIONS, HttpRequest, Reply, Transport, split_origin
+from infermux.transport.chunked import Dechunker
 from infermux.transport.network import Network, Route
 
 _LONGEST_WAIT = 2_000_000.0
@@ -115,11 +116,12 @@ _ATTEMPT: ContextVar[_Attempt] = ContextVar("infermux_attempt")
 
 
 class _Reply(Reply):
-    __slots__ = ("_attempt", "_open", "_raw", "headers", "status")
+    __slots__ = ("_attempt", "_chunks", "_open", "_raw", "headers", "status")
 
     def __init__(self, raw: Any, attempt: _Attempt) -> None:
         self._raw = raw
         self._attempt = attempt
+        self._chunks = Dechunker() if attempt.response.chunked else None
         self._open = True
         self.status = raw.status
         self.headers = {name.lower(): value for name, value in raw.headers.itermerged()}
@@ -128,7 +130,7 @@ class _Reply(Reply):
         self._attempt.until = until
         response = self._attempt.response
         try:
-            data = response.read1(READ_SIZE)
+            data = response.read1(READ_SIZE) if self._chunks is None else self._read_chunks(self._chunks)
         except (*_FAILURES, AttributeError):  # the last, if another thread closes the response
             self.close()
             raise TimeoutError if time.monotonic() >= until else failures.cut_off() from None
@@ -140,6 +142,14 @@ class _Reply(Reply):
             response.close()
             self._raw.release_conn()
         return data
+
+    def _read_chunks(self, chunks: Dechunker) -> bytes:
+        while not (chunks.ended or chunks.broken) and (data := self._attempt.response.fp.read1(READ_SIZE)):
+            if data := chunks.feed(data):
+                return data
+        if chunks.broken or not chunks.is_whole:
+            raise http.client.IncompleteRead(b"")
+        return b""
 
     def close(self) -> None:
         if self._open:
@@ -175,6 +185,8 @@ class _TimedReader(io.RawIOBase):
 
 
 class _Connection(HTTPConnection):
+    _unsent: list[bytes] | None = None
+
     def response_class(self, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         attempt = _ATTEMPT.get()
         # Before the request is written, this is a proxy's answer to CONNECT, which the connect limit covers.
@@ -197,7 +209,17 @@ class _Connection(HTTPConnection):
         attempt = _ATTEMPT.get()
         attempt.socket = self.sock
         self.timeout = attempt.time_left()  # a long upload is not held to the connect limit
-        super().request(*args, **kwargs)
+        # The head and the body go in one write, which wakes the server once.
+        unsent = self._unsent = [] if isinstance(kwargs.get("body"), bytes) else None
+        try:
+            super().request(*args, **kwargs)
+        finally:
+            self._unsent = None
+        if unsent:
+            self.send(b"".join(unsent))
+
+    def send(self, data: Any) -> None:
+        super().send(data) if self._unsent is None else self._unsent.append(data)
 
 
 class _TlsConnection(_Connection, HTTPSConnection):

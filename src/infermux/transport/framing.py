@@ -93,9 +93,11 @@ class SseParser(_Lines):
         elif field == b"error":
             self._name = "error"
             self._add_data(value)
+        elif self._name == "error" and self._data is not None and line[:1] in b" \t}":
+            self._add_data(line)  # the rest of a document that is spread over lines
         elif line.lstrip().startswith((b"{", b'"error"')) and b'"error"' in line:
             self._name = "error"
-            self._add_data(line)
+            self._add_data(line if line.lstrip().startswith(b"{") else b"{" + line)
 
     def _add_data(self, value: bytes) -> None:
         if self._data is None:

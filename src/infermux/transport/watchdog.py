@@ -1,0 +1,55 @@
+"""Deadlines for the waits on one aiohttp connection."""
+
+import asyncio
+import contextvars
+import time
+
+from aiohttp import StreamReader
+from aiohttp.client_proto import ResponseHandler
+
+from infermux.runtime.base import NEVER
+
+
+class Expired(Exception):
+    pass
+
+
+class Watchdog:
+    """One timer, which is moved only when it rings. A timer for each wait would double the cost of a chunk."""
+
+    __slots__ = ("_alarm", "_loop", "_seen", "_timer", "_until", "awaited")
+
+    def __init__(self) -> None:
+        self.awaited: StreamReader | ResponseHandler | None = None
+        """What gets `Expired` at the deadline. Whoever waits clears it afterwards."""
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._alarm = self._until = NEVER
+        self._seen = 0
+
+    def watch(self, awaited: StreamReader | ResponseHandler, until: float, seen: int = 0) -> None:
+        """`seen` is how many bytes of a body have arrived."""
+        self.awaited, self._until, self._seen = awaited, until, seen
+        if until < self._alarm:
+            self._set(until)
+
+    def stop(self) -> None:
+        self._set(NEVER)
+
+    def _set(self, when: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._alarm, self._timer = when, None
+        if when != NEVER:  # in a context of its own, since the timer outlives the call
+            self._timer = self._loop.call_later(when - time.monotonic(), self._ring, context=contextvars.Context())
+
+    def _ring(self) -> None:
+        awaited = self.awaited
+        # On a busy loop, what was waited for may have come without its reader having run yet.
+        if awaited is None or awaited.is_eof() or getattr(awaited, "total_bytes", 0) != self._seen:
+            self.stop()
+        elif time.monotonic() < self._until:
+            self._set(self._until)
+        else:
+            self.stop()
+            awaited.set_exception(Expired())
