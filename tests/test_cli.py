@@ -7,10 +7,12 @@ import signal
 import subprocess
 import sys
 
+import click
 import pytest
 
+from infermux.cli.app import app
 from infermux.testing import HANG, Reply
-from tests.support.programs import run_cli
+from tests.support.programs import run_cli, run_program
 from tests.support.wire import END, delta, eventually, finish, text
 
 
@@ -139,3 +141,26 @@ def test_plugins_and_their_commands(tmp_path):
     assert (rows["compatible"]["state"], rows["bad"]["state"], rows["hi"]["version"]) == ("ok", "broken", "1.0")
     assert "No module named 'absent'" in rows["bad"]["error"]
     assert run_cli("hi", env=env).stdout == "hello\n"
+
+
+def test_help_loads_no_transport_or_provider():
+    program = """
+        import contextlib, io, sys
+        from infermux.cli import main
+        sys.argv[1:] = ["--help"]
+        with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
+            main()
+        assert "Load-test a model server" in shown.getvalue(), "a plugin's command has its package's description"
+        heavy = ("aiohttp", "requests", "urllib3", "httpx", "ssl", "asyncio", "infermux_", "infermux.transport")
+        print([name for name in sys.modules if name.startswith((*heavy, "infermux.engine", "infermux.client"))])
+    """
+    assert run_program(program) == "[]"
+
+
+def test_help_lists_each_command_as_it_describes_itself():
+    context = click.Context(app)
+    listing = " ".join(app.get_help(context).split())
+    for name in app.list_commands(context):
+        command = app.get_command(context, name)
+        if command.callback.__module__.startswith("infermux."):
+            assert f"{name} {command.get_short_help_str(100)}" in listing

@@ -34,6 +34,12 @@ class Plugin:
         return self.entry.dist.version if self.entry.dist else ""
 
     @property
+    def summary(self) -> str:
+        """The package's description."""
+        summaries = self.entry.dist.metadata.get_all("Summary") if self.entry.dist else None
+        return summaries[0] if summaries else f"From the package {self.distribution}."
+
+    @property
     def allowed(self) -> bool:
         """The allow-list, if it is set, names plugins or distributions. The core's own need no naming."""
         listed = os.environ.get(ALLOW_LIST)

@@ -15,7 +15,18 @@ from infermux.cli.terminal import note
 from infermux.errors import ConfigError, InferError, UnsupportedError
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
-_BUILT_IN = ("batch", "chat", "embed", "export", "files", "models", "plugins", "probe", "run", "tokens")
+_BUILT_IN = {  # the help is here so that listing the commands imports none
+    "batch": "Look after a provider's batch jobs.",
+    "chat": "Stream the answer to a prompt, or hold a conversation.",
+    "embed": "Write an embedding for each text or row.",
+    "export": "Write what a run has finished so far, from its journal.",
+    "files": "Look after the files that a provider keeps.",
+    "models": "List a provider's models.",
+    "plugins": "List the installed plugins and their states, or start a new one.",
+    "probe": "Find which settings a server honours, refuses or silently ignores.",
+    "run": "Answer every row of a file, resumably.",
+    "tokens": "Count the tokens of a text, or of piped input.",
+}
 _log = logging.getLogger("infermux")
 
 
@@ -38,12 +49,10 @@ debug_option = click.option(
 
 
 class _Commands(click.Group):
-    """Imports a command only when it is run or listed."""
+    """Imports a command only when it is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        from infermux import discovery
-
-        return sorted({*_BUILT_IN, *(plugin.name for plugin in discovery.installed(discovery.COMMANDS))})
+        return sorted(_summaries())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
         if cmd_name in _BUILT_IN:
@@ -54,12 +63,14 @@ class _Commands(click.Group):
         return plugin and plugin.load()
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows = [
-            (name, self.get_command(ctx, name).get_short_help_str(70) if name in _BUILT_IN else "From a plugin.")
-            for name in self.list_commands(ctx)
-        ]
         with formatter.section("Commands"):
-            formatter.write_dl(rows)
+            formatter.write_dl(sorted(_summaries().items()))
+
+
+def _summaries() -> dict[str, str]:
+    from infermux import discovery
+
+    return {plugin.name: plugin.summary for plugin in discovery.installed(discovery.COMMANDS)} | _BUILT_IN
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -35,9 +35,9 @@ def embed(
     output: str | None,
     dimensions: int | None,
 ) -> int:
-    """Write a line of JSON with an embedding for each text or row, in input order.
+    """Write an embedding for each text or row.
 
-    With no TEXT and no --input, each line of stdin is a text.
+    Each is a line of JSON, in input order. With no TEXT and no --input, each line of stdin is a text.
     """
     if (texts and source) or (not texts and source is None and sys.stdin.isatty()):
         raise click.UsageError("give either texts as arguments, or a file with --input.")
