@@ -5,14 +5,18 @@ Each name is imported on first use, so that `import infermux` costs almost nothi
 
 TYPE_CHECKING = False  # importing `typing` would cost more than all the rest
 if TYPE_CHECKING:
+    from infermux import errors as errors
+    from infermux import protocol as protocol
     from infermux.batches.files import Files
     from infermux.batches.jobs import Batches
     from infermux.batches.joining import BatchResult
+    from infermux.bulk.cache import Cache
     from infermux.bulk.iterate import Result, infer_iter, infer_iter_async
     from infermux.bulk.job import run, run_async
+    from infermux.bulk.options import RunOptions
     from infermux.bulk.output import export
     from infermux.bulk.reader import read_requests
-    from infermux.bulk.summary import RunSummary
+    from infermux.bulk.summary import ErrorGroup, RunSummary
     from infermux.client.codec import Codec, Decoder, Operation, RawReply, Steps
     from infermux.client.dialects import BatchDialect, BatchDraft, BatchEntry, FileDialect
     from infermux.client.engine import HttpEngine
@@ -22,8 +26,10 @@ if TYPE_CHECKING:
     from infermux.engine.base import InferEngine
     from infermux.engine.call import Call, EmbedCall, Finish, Output
     from infermux.engine.capabilities import Capabilities, Maxima, Support
+    from infermux.engine.intake import RequestLike
     from infermux.engine.metrics import InferStats, Metric
     from infermux.engine.options import Options, Timeout
+    from infermux.engine.settings import ConfigLike
     from infermux.engine.streams import AsyncStream, Stream
     from infermux.engine.tools import tool
     from infermux.errors import (
@@ -45,7 +51,7 @@ if TYPE_CHECKING:
         UnsupportedError,
     )
     from infermux.generation.choose import choose, choose_async
-    from infermux.generation.chooser import Decision
+    from infermux.generation.chooser import ChooseMethod, Decision
     from infermux.generation.converse import converse, converse_async
     from infermux.generation.transcript import Conversation, Transcript, Turn
     from infermux.hookspecs import hookimpl
@@ -97,6 +103,7 @@ __all__ = [
     "BatchResult",
     "Batches",
     "BulkError",
+    "Cache",
     "Call",
     "Capabilities",
     "ChatCompletionResponse",
@@ -104,8 +111,10 @@ __all__ = [
     "ChatCompletionResponseStreamChoice",
     "ChatCompletionStreamResponse",
     "ChatMessage",
+    "ChooseMethod",
     "Codec",
     "ConfigError",
+    "ConfigLike",
     "ConnectError",
     "ContextLengthError",
     "Conversation",
@@ -115,6 +124,7 @@ __all__ = [
     "EmbedCall",
     "Embedding",
     "EmbeddingResponse",
+    "ErrorGroup",
     "FileDialect",
     "FileInfo",
     "FilePage",
@@ -148,8 +158,10 @@ __all__ = [
     "RateLimitError",
     "RawReply",
     "RequestConfig",
+    "RequestLike",
     "Result",
     "Router",
+    "RunOptions",
     "RunSummary",
     "Schema",
     "SchemaRules",
@@ -186,11 +198,13 @@ _HOMES = {
     "batches.files": ("Files",),
     "batches.jobs": ("Batches",),
     "batches.joining": ("BatchResult",),
+    "bulk.cache": ("Cache",),
     "bulk.iterate": ("Result", "infer_iter", "infer_iter_async"),
     "bulk.job": ("run", "run_async"),
+    "bulk.options": ("RunOptions",),
     "bulk.output": ("export",),
     "bulk.reader": ("read_requests",),
-    "bulk.summary": ("RunSummary",),
+    "bulk.summary": ("ErrorGroup", "RunSummary"),
     "client.codec": ("Codec", "Decoder", "Operation", "RawReply", "Steps"),
     "client.dialects": ("BatchDialect", "BatchDraft", "BatchEntry", "FileDialect"),
     "client.engine": ("HttpEngine",),
@@ -200,12 +214,14 @@ _HOMES = {
     "engine.base": ("InferEngine",),
     "engine.call": ("Call", "EmbedCall", "Finish", "Output"),
     "engine.capabilities": ("Capabilities", "Maxima", "Support"),
+    "engine.intake": ("RequestLike",),
     "engine.metrics": ("InferStats", "Metric"),
     "engine.options": ("Options", "Timeout"),
+    "engine.settings": ("ConfigLike",),
     "engine.streams": ("AsyncStream", "Stream"),
     "engine.tools": ("tool",),
     "generation.choose": ("choose", "choose_async"),
-    "generation.chooser": ("Decision",),
+    "generation.chooser": ("ChooseMethod", "Decision"),
     "generation.converse": ("converse", "converse_async"),
     "generation.transcript": ("Conversation", "Transcript", "Turn"),
     "hookspecs": ("hookimpl",),

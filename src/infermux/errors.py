@@ -186,7 +186,7 @@ class BulkError(InferError):
 
     def __init__(self, message: str, *, results: Sequence[Any], **details: Any) -> None:
         super().__init__(message, **details)
-        self.results = list(results)
+        self.results: list[Any | InferError] = list(results)
 
     @property
     def errors(self) -> dict[int, InferError]:

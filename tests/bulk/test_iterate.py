@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from infermux import BadRequestError, InferClient, infer_iter, infer_iter_async
-from infermux.testing import HANG, Reply
+from infermux.testing import HANG, FakeEngine, Reply
 from infermux.testing.replies import last_text
 from tests.support.wire import eventually
 
@@ -117,3 +117,8 @@ def test_async_input_that_waits_for_the_results(engine):
 def test_one_request_is_not_an_iterable_of_them(engine):
     with pytest.raises(BadRequestError, match="iterable"):
         infer_iter(engine, "text")
+
+
+def test_the_model_can_be_named():
+    (result,) = infer_iter(FakeEngine(), ["a"], model="other")
+    assert result.response.model == "other"

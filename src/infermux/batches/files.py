@@ -102,7 +102,7 @@ class Files:
     def _page(self, purpose: str | None, order: _Order, limit: int | None, after: str | None) -> Steps[FilePage]:
         if order not in (None, "asc", "desc"):
             raise ConfigError(f'order must be "asc" or "desc", not {order!r}.')
-        return self._dialect.page(purpose, order, checked_limit(limit), after)
+        return self._dialect.page(after, checked_limit(limit), purpose, order)
 
     async def _content(self, runtime: Runtime, file: str | FileInfo) -> bytes:
         await download(self._engine, runtime, self._dialect.content(_id_of(file)), held := io.BytesIO())

@@ -10,7 +10,7 @@ from infermux.batches.service import Service
 from infermux.client.dialects import BatchEntry
 from infermux.engine.call import Call, EmbedCall
 from infermux.errors import InferError, ProtocolError
-from infermux.protocol import BatchInfo, InferRequest
+from infermux.protocol import BatchInfo, ChatCompletionResponse, EmbeddingResponse, InferRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +19,7 @@ class BatchResult:
 
     id: str | None
     """None for a line that cannot be read."""
-    response: Any
-    """A `ChatCompletionResponse`, or in a batch of embeddings an `EmbeddingResponse`."""
+    response: ChatCompletionResponse | EmbeddingResponse | None
     error: InferError | None
 
 

@@ -24,7 +24,7 @@ class Result:
     """Exactly one of `response` and `error` is None."""
 
     index: int
-    request: Any
+    request: RequestLike
     """As it was given."""
     response: ChatCompletionResponse | None
     error: InferError | None
@@ -35,6 +35,7 @@ def infer_iter(
     requests: Iterable[RequestLike],
     config: ConfigLike | None = None,
     *,
+    model: str | None = None,
     concurrency: int | None = None,
     ordered: bool = True,
 ) -> Generator[Result, None, None]:
@@ -43,7 +44,7 @@ def infer_iter(
     The input is read only as places fall free. If it raises, the calls under way finish and are given first.
     Closing the iterator cancels them.
     """
-    flow = _Flow(engine, engine._blocking, requests, config, concurrency, ordered)
+    flow = _Flow(engine, engine._blocking, requests, config, model, concurrency, ordered)
 
     def results() -> Generator[Result, None, None]:
         with contextlib.closing(flow):
@@ -58,11 +59,12 @@ def infer_iter_async(
     requests: Iterable[RequestLike] | AsyncIterable[RequestLike],
     config: ConfigLike | None = None,
     *,
+    model: str | None = None,
     concurrency: int | None = None,
     ordered: bool = True,
 ) -> AsyncGenerator[Result, None]:
     """`infer_iter`, for `async for`. The input may be async too."""
-    flow = _Flow(engine, asyncio_runtime(), requests, config, concurrency, ordered)
+    flow = _Flow(engine, asyncio_runtime(), requests, config, model, concurrency, ordered)
 
     async def results() -> AsyncGenerator[Result, None]:
         with contextlib.closing(flow):
@@ -80,12 +82,14 @@ class _Flow:
         runtime: Runtime,
         requests: Any,
         config: ConfigLike | None,
+        model: str | None,
         concurrency: int | None,
         ordered: bool,
     ) -> None:
         self._engine = engine
         self._runtime = runtime
         self._settings = settings_of(config)
+        self._model = model
         self._ordered = ordered
         self._pipeline: Pipeline[tuple[int, Any]] = Pipeline(engine, runtime, concurrency)
         self._input: Iterator[Any] | _AsyncInput
@@ -141,7 +145,8 @@ class _Flow:
             return False
         index, self._read = self._read, self._read + 1
         try:
-            self._pipeline.submit((index, request), self._engine._prepare(request, self._settings, None, stream=False))
+            call = self._engine._prepare(request, self._settings, self._model, stream=False)
+            self._pipeline.submit((index, request), call)
         except InferError as error:
             self._end(index, request, error)
         return True

@@ -9,7 +9,7 @@ from infermux.bulk.output import PathLike
 from infermux.engine.hints import describe, matches
 from infermux.engine.settings import ConfigLike
 from infermux.errors import ConfigError
-from infermux.generation.chooser import Method
+from infermux.generation.chooser import ChooseMethod
 from infermux.protocol.record import unknown_name
 from infermux.protocol.request import SETTINGS
 
@@ -27,7 +27,7 @@ class RunOptions(TypedDict, total=False):
     one_of: Sequence[str] | None
     one_of_column: str | None
     probabilities: bool
-    method: Method | None
+    method: ChooseMethod | None
     vary_seed: bool
     id_column: str | None
     image_column: str | None

@@ -5,7 +5,7 @@ A template is split once, so the text of a cell is never looked at for placehold
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from infermux.errors import BadRequestError
@@ -15,7 +15,7 @@ _TOKEN = re.compile(r"(\{\{|\}\}|\{[^{}]*\})")
 _folded = functools.lru_cache(maxsize=4096)(fold_name)
 
 
-def find_column(row: Mapping[str, Any], name: str) -> str | None:
+def find_column(row: Collection[str], name: str) -> str | None:
     """The column with exactly this name, or else the first that differs only in case and spaces."""
     if name in row:
         return name

@@ -68,7 +68,9 @@ def results(engine: InferEngine, id: str, output: str | None, overwrite: bool) -
             if isinstance(result.response, EmbeddingResponse):
                 record = {"embedding": result.response.vectors[0], "error": None}
             else:
-                record = records.record_of(result.error or result.response, None, "batch")
+                outcome = result.error or result.response
+                assert outcome is not None
+                record = records.record_of(outcome, None, "batch")
             file.write(jsontext.dumps({"id": result.id, **record}) + b"\n")
             total, failed = total + 1, failed + (result.error is not None)
     note(f"{total - failed:,} answered, {failed:,} failed.")

@@ -12,7 +12,7 @@ from infermux.cli.terminal import note, read_piped, write, write_json, write_tab
 from infermux.engine.base import InferEngine
 from infermux.errors import BadRequestError, ConfigError, InferError, UnsupportedError
 from infermux.generation.choose import choose
-from infermux.generation.chooser import Method
+from infermux.generation.chooser import ChooseMethod
 from infermux.media import Media
 from infermux.protocol import ChatCompletionResponse, ChatMessage, InferRequest
 
@@ -41,7 +41,7 @@ def chat(
     tools: list[Any] | None,
     tool_choice: str | None,
     probabilities: bool,
-    method: Method | None,
+    method: ChooseMethod | None,
     as_json: bool,
 ) -> None:
     """Stream the answer to a prompt, or hold a conversation.
@@ -82,7 +82,7 @@ def _loaded(sources: tuple[str, ...]) -> list[Media]:
 
 
 def _choose(
-    engine: InferEngine, request: InferRequest, config: dict[str, Any], method: Method | None, as_json: bool
+    engine: InferEngine, request: InferRequest, config: dict[str, Any], method: ChooseMethod | None, as_json: bool
 ) -> None:
     if "one_of" not in config:
         raise click.UsageError("--probabilities needs options. Give them like --one-of yes,no.")

@@ -65,8 +65,8 @@ class Attempt:
         request, self._mask = await engine._requests.build(
             engine, operation, self._runtime, until, stream=stream or is_download, added=added
         )
-        self._upload, connections = request.upload, engine._connections
-        transport = connections.for_files() if request.upload or is_download else connections.transport(self._runtime)
+        self._upload, connections = request._upload, engine._connections
+        transport = connections.for_files() if request._upload or is_download else connections.transport(self._runtime)
         connect_limit = (engine.options.timeout or DEFAULT_TIMEOUT).connect or NEVER
         for _ in range(_MOST_REDIRECTS + 1):
             self._record(request)

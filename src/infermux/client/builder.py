@@ -83,7 +83,7 @@ class RequestBuilder:
             request.method, request.body = operation.method or "POST", self._encoded(operation.body)
             headers["content-type"] = "application/json"
         elif operation.upload is not None:
-            request.method, request.upload = operation.method or "POST", Sending(operation.upload)
+            request.method, request._upload = operation.method or "POST", Sending(operation.upload)
             headers["content-type"] = operation.upload.content_type
         if not at_home:
             headers |= {"user-agent": "infermux", **checked_headers(operation.headers)}

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from infermux.client.address import parse_base_url, with_host_and_port
 from infermux.client.builder import RequestBuilder
 from infermux.client.codec import Codec, Steps
 from infermux.client.connections import Connections
 from infermux.client.dialects import BatchDialect, FileDialect
-from infermux.client.options import HttpOptions
+from infermux.client.options import ApiKey, HttpOptions
 from infermux.client.source import DECODING_ERRORS, HttpSource
 from infermux.client.steps import follow
 from infermux.engine.base import InferEngine, listed
 from infermux.engine.call import Call, EmbedCall
 from infermux.engine.errands import deadline_for
-from infermux.engine.options import Options
+from infermux.engine.options import Options, TimeoutLike
+from infermux.engine.settings import ConfigLike
 from infermux.engine.source import Source
 from infermux.errors import ConfigError, ConnectError, InferError, NotFoundError, ProtocolError
 from infermux.protocol import Model, ModelList
@@ -44,6 +45,22 @@ class HttpEngine(InferEngine):
 
     options: HttpOptions
     _RUNTIME_STATE = (*InferEngine._RUNTIME_STATE, "_address", "_connections", "_requests", "_listed", "_described")
+
+    if TYPE_CHECKING:  # the usual options, for editors and type checkers
+
+        def __init__(
+            self,
+            model: str | None = None,
+            *,
+            base_url: str | None = ...,
+            api_key: ApiKey | None = ...,
+            headers: Mapping[str, str | None] | None = ...,
+            config: ConfigLike | None = ...,
+            timeout: TimeoutLike | None = ...,
+            max_retries: int | None = ...,
+            concurrency: int | None = ...,
+            **options: Any,
+        ) -> None: ...
 
     def address(self) -> str | None:
         """The base URL as it was given: by the options, else by the environment, else the default."""

@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import attrs
@@ -11,6 +11,9 @@ import attrs
 from infermux.engine.options import Options, at_least
 from infermux.errors import ConfigError
 from infermux.protocol.record import unknown_name
+
+ApiKey = str | Callable[[], str | Awaitable[str]]
+"""A function is asked on each attempt."""
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
@@ -70,7 +73,7 @@ class HttpOptions(Options):
     base_url: str | None = attrs.field(default=None, repr=False)
     host: str | None = attrs.field(default=None, repr=False)
     port: int | None = None
-    api_key: str | Callable[[], Any] | None = attrs.field(default=None, repr=False)
+    api_key: ApiKey | None = attrs.field(default=None, repr=False)
     api_key_env: str | None = attrs.field(default=None, repr=False)
     headers: Mapping[str, str | None] | None = attrs.field(default=None, converter=_as_headers, repr=False)
     extra_query: Mapping[str, Any] | None = attrs.field(default=None, repr=False)

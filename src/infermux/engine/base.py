@@ -1,41 +1,43 @@
 """InferEngine. Each public method is a thin door to a coroutine that serves both kinds of caller."""
 
-import contextlib
 import functools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict, Unpack, overload
 
 import attrs
 
 from infermux.engine import content, counting, embedding, errands, intake, many, settings, support
 from infermux.engine.call import Call, EmbedCall
-from infermux.engine.capabilities import Capabilities, Maxima
 from infermux.engine.exchange import Exchange, Queueing
 from infermux.engine.generators import InlineSource, PumpedSource, is_async
-from infermux.engine.intake import Messages, RequestLike
+from infermux.engine.intake import RequestLike
 from infermux.engine.metrics import Metric
-from infermux.engine.options import Options
 from infermux.engine.pipeline import Pipeline
+from infermux.engine.provider import Provider
 from infermux.engine.resources import Resources
 from infermux.engine.settings import ConfigLike
 from infermux.engine.source import Source
 from infermux.engine.streams import AsyncStream, Stream
-from infermux.errors import ConfigError, InferError, NotFoundError
+from infermux.errors import InferError, NotFoundError
 from infermux.limits.limiter import Limiter, Limiters, Limits
-from infermux.protocol import ChatCompletionResponse, EmbeddingResponse, InferRequest, Model, ModelList, TokenCount
+from infermux.protocol import ChatCompletionResponse, EmbeddingResponse, Model, ModelList, TokenCount
 from infermux.runtime.base import NEVER, Runtime, run_blocking
 from infermux.runtime.blocking import BlockingRuntime
 from infermux.runtime.channel import call_blocking, call_on_loop
 from infermux.runtime.process import ProcessLocal
-from infermux.schemas.rules import SchemaRules
 
 if TYPE_CHECKING:
     from infermux.engine.hooks import Hooks
 
-_Many = Sequence[str | InferRequest | Messages]
+
+class InferOptions(TypedDict, total=False):
+    model: str | None
+    metrics: Iterable[Metric] | None
+    use_tqdm: bool | None
+    concurrency: int | None
 
 
-class InferEngine:
+class InferEngine(Provider):
     """Runs requests on one provider. Cheap to make, and safe to share between threads, loops and forks.
 
     A provider is a subclass with a `generate` method. It may also set the class attributes, and override
@@ -43,17 +45,6 @@ class InferEngine:
     """
 
     name: str = "engine"
-    """Names the provider in responses and errors. A subclass gets its own name in lower case, unless it sets this."""
-    options_class: ClassVar[type[Options]] = Options
-    supports: ClassVar[Capabilities] = Capabilities()
-    roles: ClassVar[frozenset[str]] = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
-    default_model: ClassVar[str | None] = None
-    takes_own_parts: ClassVar[bool] = False
-    """Whether it is given content parts other than text and media, to send on or to refuse."""
-    schema_rules: SchemaRules = SchemaRules()
-    maxima: Maxima = Maxima()
-
-    options: Options
     _RUNTIME_STATE: ClassVar[tuple[str, ...]] = (
         "_blocking",
         "_resources",
@@ -62,10 +53,6 @@ class InferEngine:
         "_limiter_key",
         "_hooks",
     )
-
-    def __init_subclass__(cls) -> None:
-        if "name" not in vars(cls):
-            cls.name = cls.__name__.lower()
 
     def __init__(self, model: str | None = None, **options: Any) -> None:
         self.options = self.options_class.load({"model": model or None, **options})
@@ -94,76 +81,13 @@ class InferEngine:
 
             self._hooks = hooks.Hooks(options.hooks)
 
-    @property
-    def model(self) -> str | None:
-        return self.options.model or self.default_model
-
-    # What a provider supplies
-
-    def generate(self, call: Call) -> Any:
-        """A plain or async generator of `str`, `ChatCompletionStreamResponse` and `Finish`. Returning means "stop"."""
-        raise ConfigError(f"{type(self).__name__} has no generate method. Define one, or use connect().")
-
-    def capabilities(self, model: str | None = None) -> Capabilities:
-        """Yes, no or unknown for each feature and setting."""
-        return self.supports
-
-    def unsupported(self, call: Call) -> Mapping[str, str]:
-        """The features and settings that cannot be honoured with this call's other values, each with the reason."""
-        return {}
-
-    def list_models(self) -> Any:
-        """Plain or async: the models on offer, as names or `Model`s."""
-        return [self.model] if self.model else []
-
-    def has_model(self, model: str, models: ModelList) -> bool:
-        """Whether a name means one of the listed models."""
-        return model in models.ids
-
-    def embeddings(self, call: EmbedCall) -> Any:
-        """Plain or async, with the capability `embeddings`: a vector for each text, or an `EmbeddingResponse`."""
-        raise ConfigError(f"{type(self).__name__} declares embeddings, and has no embeddings method. Define one.")
-
-    def count(self, call: Call) -> Any:
-        """Plain or async, with the capability `count_tokens`: the prompt's exact number of tokens, or None."""
-
-    def tokenize(self, call: Call) -> Any:
-        """Plain or async, with that capability too: a raw prompt's tokens as logprobs show them, or None.
-
-        No special token is added.
-        """
-
-    @classmethod
-    def resource(cls, options: Any) -> Any:
-        """A context manager whose value calls find in `call.resource`.
-
-        It is entered once in each process, or for an async `generate` once in each event loop, and may then be async.
-        """
-        return contextlib.nullcontext()
-
-    # What a caller uses
-
     @overload
     def infer(  # type: ignore[overload-overlap]
-        self,
-        requests: RequestLike,
-        config: ConfigLike | None = None,
-        *,
-        model: str | None = None,
-        metrics: Iterable[Metric] | None = None,
-        use_tqdm: bool | None = None,
-        concurrency: int | None = None,
+        self, requests: RequestLike, config: ConfigLike | None = None, **keywords: Unpack[InferOptions]
     ) -> ChatCompletionResponse: ...
     @overload
     def infer(
-        self,
-        requests: _Many,
-        config: ConfigLike | None = None,
-        *,
-        model: str | None = None,
-        metrics: Iterable[Metric] | None = None,
-        use_tqdm: bool | None = None,
-        concurrency: int | None = None,
+        self, requests: Iterable[RequestLike], config: ConfigLike | None = None, **keywords: Unpack[InferOptions]
     ) -> list[ChatCompletionResponse]: ...
     def infer(
         self,
@@ -183,25 +107,11 @@ class InferEngine:
 
     @overload
     async def infer_async(  # type: ignore[overload-overlap]
-        self,
-        requests: RequestLike,
-        config: ConfigLike | None = None,
-        *,
-        model: str | None = None,
-        metrics: Iterable[Metric] | None = None,
-        use_tqdm: bool | None = None,
-        concurrency: int | None = None,
+        self, requests: RequestLike, config: ConfigLike | None = None, **keywords: Unpack[InferOptions]
     ) -> ChatCompletionResponse: ...
     @overload
     async def infer_async(
-        self,
-        requests: _Many,
-        config: ConfigLike | None = None,
-        *,
-        model: str | None = None,
-        metrics: Iterable[Metric] | None = None,
-        use_tqdm: bool | None = None,
-        concurrency: int | None = None,
+        self, requests: Iterable[RequestLike], config: ConfigLike | None = None, **keywords: Unpack[InferOptions]
     ) -> list[ChatCompletionResponse]: ...
     async def infer_async(
         self,
@@ -363,10 +273,12 @@ class InferEngine:
             return await many.run_all(Pipeline(self, runtime, concurrency), calls, report)
 
     async def _model_list(self, runtime: Runtime, deadline: float = NEVER) -> ModelList:
+        list_models: Any = self.list_models
+
         async def attempt(until: float) -> Any:
-            if is_async(self.list_models):
-                return await call_on_loop(runtime, self.list_models, until)
-            return await call_blocking(runtime, lambda: list(self.list_models()), until)
+            if is_async(list_models):
+                return await call_on_loop(runtime, list_models, until)
+            return await call_blocking(runtime, lambda: list(list_models()), until)
 
         models = await errands.retried(self, runtime, attempt, min(deadline, errands.deadline_for(self)))
         return ModelList(data=[Model(id=model) if isinstance(model, str) else model for model in models])

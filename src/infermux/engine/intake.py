@@ -12,7 +12,8 @@ from infermux.protocol.record import unknown_name
 from infermux.protocol.request import as_data
 
 Messages = Sequence[ChatMessage | Mapping[str, Any]]
-RequestLike = str | InferRequest | Messages | Mapping[str, Any]
+RequestLike = str | InferRequest | Messages | ChatMessage | Mapping[str, Any]
+"""One request. A mapping is a message, or the fields of an `InferRequest`."""
 
 ANY_ORIGIN = "*"
 """For an engine that passes a request on, and leaves every provider's data in it."""

@@ -46,6 +46,10 @@ class Timeout:
     """For the whole call, over all attempts."""
 
 
+TimeoutLike = float | Timeout | Mapping[str, float | None]
+"""A number is the `total`, and lifts the limits on waiting for output."""
+
+
 def _as_timeout(value: Any) -> Timeout | None:
     if value is None or isinstance(value, Timeout):
         return value

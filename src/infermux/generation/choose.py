@@ -6,21 +6,19 @@ from typing import Any, TypedDict, Unpack, overload
 
 from infermux.engine import intake, many
 from infermux.engine.base import InferEngine, asyncio_runtime
-from infermux.engine.intake import Messages, RequestLike
+from infermux.engine.intake import RequestLike
 from infermux.engine.settings import ConfigLike, settings_of
 from infermux.errors import BadRequestError
-from infermux.generation.chooser import Chooser, Decision, Method, check_method
+from infermux.generation.chooser import ChooseMethod, Chooser, Decision, check_method
 from infermux.generation.play import Script, one_or_all, play_all
 from infermux.generation.question import Question
-from infermux.protocol import InferRequest
 from infermux.runtime.base import Runtime, run_blocking
 
-_Many = Sequence[str | InferRequest | Messages]
 _Options = Sequence[str | int] | Sequence[Sequence[str | int]]
 
 
 class ChooseOptions(TypedDict, total=False):
-    method: Method | None
+    method: ChooseMethod | None
     model: str | None
     concurrency: int | None
     use_tqdm: bool | None
@@ -37,7 +35,7 @@ def choose(  # type: ignore[overload-overlap]
 @overload
 def choose(
     engine: InferEngine,
-    requests: _Many,
+    requests: Iterable[RequestLike],
     options: _Options,
     config: ConfigLike | None = None,
     **keywords: Unpack[ChooseOptions],
@@ -62,7 +60,7 @@ async def choose_async(  # type: ignore[overload-overlap]
 @overload
 async def choose_async(
     engine: InferEngine,
-    requests: _Many,
+    requests: Iterable[RequestLike],
     options: _Options,
     config: ConfigLike | None = None,
     **keywords: Unpack[ChooseOptions],

@@ -16,8 +16,8 @@ from infermux.protocol import UsageInfo
 from infermux.protocol.record import Record, unknown_name
 from infermux.runtime.base import Runtime
 
-Method = Literal["first_token", "whole_option", "labels", "json", "reasoned", "stated"]
-METHODS: tuple[Method, ...] = get_args(Method)
+ChooseMethod = Literal["first_token", "whole_option", "labels", "json", "reasoned", "stated"]
+METHODS: tuple[ChooseMethod, ...] = get_args(ChooseMethod)
 
 _BY_LOGPROBS = ("first_token", "whole_option", "labels")
 _INSTRUCTED = {
@@ -37,6 +37,7 @@ class Decision(Record):
     coverage: float | None
     """The share of the model's mass that fell on any option. None for a method that reads no logprobs."""
     method: str
+    """A `ChooseMethod`."""
     reasoning: str | None = None
     model: str | None = None
     usage: UsageInfo = field(default_factory=UsageInfo)
@@ -115,7 +116,7 @@ class Chooser:
         return owners, owners is not None
 
 
-def _best_method(question: Question, apart: bool) -> Method:
+def _best_method(question: Question, apart: bool) -> ChooseMethod:
     if not _has_logprobs(question):
         return "stated"
     if apart and not first_token.begin_like_any_sentence(question.options):

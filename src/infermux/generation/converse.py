@@ -17,9 +17,8 @@ from infermux.protocol import ChatMessage
 from infermux.runtime.base import Runtime, run_blocking
 from infermux.terminal import write
 
-_Turns = Sequence[str | Turn | ChatMessage | Mapping[str, Any]]
-_One = Conversation | Sequence[str | Turn | ChatMessage]
-_Many = Sequence[Conversation | _Turns | Mapping[str, Any]]
+_One = Conversation | Sequence[str | Turn | ChatMessage | Mapping[str, Any]] | Mapping[str, Any]
+_Many = Iterable[_One]
 
 
 class ConverseOptions(TypedDict, total=False):

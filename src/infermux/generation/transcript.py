@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from infermux.engine.settings import ConfigLike
-from infermux.generation.chooser import Decision, Method
+from infermux.generation.chooser import ChooseMethod, Decision
 from infermux.protocol import ChatCompletionResponse, ChatMessage, UsageInfo
 
 Answer = ChatCompletionResponse | Decision
@@ -20,7 +20,7 @@ class Turn:
     role: str = "user"
     options: Sequence[str | int] | None = None
     """With these, the answer is a `Decision`, and its best option joins the history."""
-    method: Method | None = None
+    method: ChooseMethod | None = None
     config: ConfigLike | None = None
     partial: bool = False
     """For an assistant's turn: it is only the start of the answer, and the model goes on with it."""

@@ -33,14 +33,14 @@ class RequestConfig(Record):
     repetition_penalty: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-    stop: str | list[str] | None = None
+    stop: str | Sequence[str] | None = None
     seed: int | None = None
     n: int | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
     prompt_logprobs: int | None = None
     logit_bias: dict[Any, float] | None = None
-    suppress_tokens: list[int] | None = None
+    suppress_tokens: Sequence[int] | None = None
     num_beams: int | None = None
     length_penalty: float | None = None
     ignore_eos: bool | None = None
@@ -48,7 +48,7 @@ class RequestConfig(Record):
     reasoning_effort: str | None = None
     user: str | None = None
     schema: Any = None
-    one_of: list[str] | None = None
+    one_of: Sequence[str] | None = None
     regex: str | None = None
     grammar: str | None = None
     repair_attempts: int | None = None

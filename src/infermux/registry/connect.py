@@ -1,13 +1,14 @@
 """connect()."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from infermux.client.options import ApiKey
 from infermux.engine.base import InferEngine
-from infermux.engine.options import as_hooks
-from infermux.engine.settings import merge, merge_bodies, settings_of
+from infermux.engine.options import TimeoutLike, as_hooks
+from infermux.engine.settings import ConfigLike, merge, merge_bodies, settings_of
 from infermux.errors import ConfigError
 from infermux.registry import providers, trust
 from infermux.registry.config_file import Alias, load_config
@@ -18,12 +19,27 @@ EMBEDDED = "transformers"
 ADDRESS_OPTIONS = ("base_url", "host", "port")
 
 
-def connect(spec: str | None = None, *, hooks: Iterable[object] = (), **options: Any) -> InferEngine:
-    """An engine for "provider[:model]" or a config alias. Nothing is sent.
+def connect(
+    spec: str | None = None,
+    *,
+    model: str | None = None,
+    base_url: str | None = None,
+    api_key: ApiKey | None = None,
+    headers: Mapping[str, str | None] | None = None,
+    config: ConfigLike | None = None,
+    timeout: TimeoutLike | None = None,
+    max_retries: int | None = None,
+    concurrency: int | None = None,
+    hooks: Iterable[object] = (),
+    **options: Any,
+) -> InferEngine:
+    """An engine for "provider[:model]" or a config alias. Nothing is sent. `options` are the provider's others.
 
     With no spec: INFERMUX_MODEL, else the config file's default, else the embedded model. With no spec but an
     address, it is an `InferClient`.
     """
+    options |= {"model": model, "base_url": base_url, "api_key": api_key, "headers": headers, "config": config}
+    options |= {"timeout": timeout, "max_retries": max_retries, "concurrency": concurrency}
     has_address = any(options.get(name) is not None for name in ADDRESS_OPTIONS)
     hooks = as_hooks(hooks)
     target = resolve(COMPATIBLE if spec is None and has_address else spec, hooks)

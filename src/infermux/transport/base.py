@@ -30,7 +30,7 @@ class HttpRequest:
     body: bytes = field(default=b"", repr=False)
     repeatable: bool = True
     """Whether it may be sent again when a kept-alive connection turns out to be closed."""
-    upload: Sending | None = None
+    _upload: Sending | None = field(default=None, repr=False)
     """In place of `body`, for the blocking transport alone."""
 
 

@@ -44,8 +44,8 @@ class RequestsTransport(Transport):
         prepared: Any = requests.PreparedRequest.__new__(requests.PreparedRequest)
         prepared.method, prepared.url = request.method, request.url if adapter.forwards else path
         prepared.headers, prepared.body = {**_NO_DEFAULTS, **request.headers}, request.body or None
-        if request.upload is not None:
-            prepared.body, prepared.headers["Content-Length"] = request.upload, str(request.upload.size)
+        if request._upload is not None:
+            prepared.body, prepared.headers["Content-Length"] = request._upload, str(request._upload.size)
         elif request.method != "GET":
             prepared.headers["Content-Length"] = str(len(request.body))
 

@@ -15,7 +15,7 @@ class OpenAIFiles(FileDialect):
         form = Upload.multipart({"purpose": purpose}, file, filename=filename)
         return _info((yield Operation(endpoint="files", path="files", method="POST", upload=form)))
 
-    def page(self, purpose: str | None, order: str | None, limit: int | None, after: str | None) -> Steps[FilePage]:
+    def page(self, after: str | None, limit: int | None, purpose: str | None, order: str | None) -> Steps[FilePage]:
         query = {"purpose": purpose, "order": order, "limit": limit and min(limit, _LONGEST_PAGE), "after": after}
         listed = yield Operation(endpoint="files", path="files", query=query)
         data, has_more = [_info(file) for file in listed["data"]], bool(listed.get("has_more"))

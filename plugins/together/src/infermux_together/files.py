@@ -41,7 +41,7 @@ class TogetherFiles(FileDialect):
         yield from storage.put(address, content)
         return _info((yield _about(id, "/preprocess", "POST")))
 
-    def page(self, purpose: str | None, order: str | None, limit: int | None, after: str | None) -> Steps[FilePage]:
+    def page(self, after: str | None, limit: int | None, purpose: str | None, order: str | None) -> Steps[FilePage]:
         listed = yield Operation(endpoint="files", path="files")
         files = paging.following(map(_info, listed["data"] or ()), after, newest_first=order != "asc")
         data, cursor = paging.cut([file for file in files if purpose is None or file.purpose == _own(purpose)], limit)

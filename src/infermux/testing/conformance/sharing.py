@@ -31,7 +31,7 @@ class _Generators:
     def __init__(self, engine: InferEngine) -> None:
         self.running: list[object] = []
         self.engine = engine.with_options()
-        self._generate = self.engine.generate
+        self._generate: Any = self.engine.generate
         if inspect.isasyncgenfunction(self._generate):
             vars(self.engine)["generate"] = self._async
         elif inspect.isgeneratorfunction(self._generate):
