@@ -106,6 +106,7 @@ def test_an_output_that_fails_costs_no_other(command, server, tmp_path):
         ("-o nowhere/a.json", "cannot write"),
         ("-o a.txt", "End its name with"),
         ("-o there.json", "--overwrite"),
+        ("there.json -o ./there.json --overwrite", "has the prompts"),
         ("--concurrency 1,x", "whole number"),
         ("--rate 0", "above 0"),
         ("--sweep", "--max-ttft"),

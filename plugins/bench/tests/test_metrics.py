@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from infermux import InferEngine, ServerError
+from infermux import Capabilities, InferEngine, ServerError
 from infermux.testing import HANG, Pause, Reply
 from infermux_bench import Limits, Rate, cautions
 from infermux_bench.results import stats
@@ -111,6 +111,20 @@ def test_goodput_counts_the_successes_within_the_limits(limits, good, met):
 def test_a_request_that_was_cut_off_misses_only_a_limit_that_it_has_passed(engine, server, limit, attainment):
     server.script(Reply(HANG))
     assert one_run(engine, duration=0.2, limits=Limits(ttft_ms=limit)).attainment == attainment
+
+
+@pytest.mark.parametrize(("max_tokens", "attainment"), [(2, 0), (10**9, None)])
+def test_a_silence_at_the_cut_is_a_miss_only_if_the_rest_could_not_make_up_for_it(max_tokens, attainment):
+    class Silent(InferEngine):
+        supports = Capabilities(yes=["max_tokens"])
+
+        async def generate(self, call):
+            yield "a"
+            await asyncio.Future()
+
+    options = {"limits": Limits(itl_ms=0.001), "config": {"max_tokens": max_tokens}}
+    runs = (one_run(Silent(), duration=seconds, **options) for seconds in (0.05, 1, 20))
+    assert next(run for run in runs if run.samples[0].chunks).attainment == attainment
 
 
 def test_percentiles_agree_with_the_standard_library():

@@ -60,6 +60,6 @@ def test_no_more_is_read_than_the_runs_need(engine):
 
 
 def test_a_bad_prompt_is_found_before_the_load(engine, server):
-    with pytest.raises(BadRequestError, match="role"):
+    with pytest.raises(BadRequestError, match=r"prompt 2: .*role"):
         bench(engine, ONE, ["fine", [{"role": "usr", "content": "b"}]])
     assert bodies(server) == []

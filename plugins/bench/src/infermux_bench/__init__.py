@@ -4,10 +4,12 @@ from infermux_bench.api import bench, bench_async
 from infermux_bench.loads import Concurrency, Limits, Rate, Sweep, Throughput
 from infermux_bench.prompts import Synthetic
 from infermux_bench.report import Report
-from infermux_bench.results import Run, Sample, Stats
+from infermux_bench.results import ClientLoad, ErrorKind, Run, Sample, Stats, SweepResult
 
 __all__ = [
+    "ClientLoad",
     "Concurrency",
+    "ErrorKind",
     "Limits",
     "Rate",
     "Report",
@@ -15,6 +17,7 @@ __all__ = [
     "Sample",
     "Stats",
     "Sweep",
+    "SweepResult",
     "Synthetic",
     "Throughput",
     "bench",

@@ -23,7 +23,7 @@ _SHAPES = (
 """With the colours, they tell 30 targets apart, and the first five without colour."""
 _WIDE_RANGE = 30
 """Latencies that are further apart than this get a logarithmic axis."""
-_LEAST_MS = 0.001
+_LEAST_MS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class _Axis:
 
     @classmethod
     def linear(cls, most: float) -> Self:
-        most = max(most, _LEAST_MS)
+        most = max(most, 1)
         unit = 10.0 ** math.floor(math.log10(most / 5))
         step = next(unit * times for times in (1, 2, 5, 10, 20) if most <= 5 * unit * times)
         return cls([step * count for count in range(math.ceil(most / step) + 1)])
@@ -62,7 +62,7 @@ def draw(parent: Element, name: str, points: Sequence[tuple[int, Run, Stats]], l
     for limit in limits:
         y = up.place(limit, _BOTTOM, _TOP)
         add(svg, "line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, kind="limit")
-        add(svg, "text", "limit", x=_LEFT + 4, y=y + (12 if y < _TOP + 14 else -4))
+        add(svg, "text", "limit", x=_RIGHT - 4, y=y + (12 if y < _TOP + 14 else -4), text_anchor="end")
     series: dict[tuple[int, str], list[tuple[Run, Stats]]] = {}
     for target, run, values in sorted(points, key=lambda point: point[1].rate or point[1].concurrency or 0):
         series.setdefault((target, run.load if run.rate else "closed"), []).append((run, values))

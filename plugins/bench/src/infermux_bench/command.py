@@ -5,6 +5,7 @@ import functools
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -41,6 +42,8 @@ def _with_report(measure: Callable[..., None]) -> Callable[..., int]:
     @functools.wraps(measure)
     def run(*, saved: tuple[str, ...], outputs: tuple[str, ...], overwrite: bool, as_json: bool, **flags: Any) -> int:
         for path in outputs:
+            if writable(path) == Path(flags["source"] or "").resolve():
+                raise ConfigError(f"{path} has the prompts. Choose another name for the output.")
             if writable(path).exists() and not overwrite:
                 raise ConfigError(f"{path} exists. Choose another name, or pass --overwrite.")
         if saved:

@@ -31,7 +31,7 @@ def html(runs: Sequence[Run], sweeps: Sequence[SweepResult]) -> str:
     for found in sweeps:
         add(body, "p", text.finding(found), kind="finding")
     if doubted := sum(bool(run.warnings or run.errors) for run in runs):
-        add(body, "p", f"Errors or warnings in {doubted} of {len(runs)} runs. See each run below.", kind="warning")
+        add(body, "p", f"Runs with errors or warnings: {doubted} of {len(runs)}. See each run below.", kind="warning")
     _add_charts(body, targets, runs)
     add(body, "h2", "Overview")
     _add_table(body, text.overview(runs), words=2)
@@ -48,7 +48,7 @@ def _add_legend(body: Element, targets: list[str], runs: Sequence[Run]) -> None:
         first, item = next(run for run in runs if run.target == target), add(legend, "li")
         charts.mark(add(item, "svg", viewBox="-6 -6 12 12", kind=charts.colour(place), aria_hidden="true"), place, 0, 0)
         add(item, "b", target)
-        about = (first.provider, first.model, first.base_url, first.started_at)
+        about = (first.provider, first.model, first.base_url, first.started_at.partition("T")[0])
         add(item, "span", " · ".join(filter(None, about)), kind="aside")
 
 

@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-from infermux import OMIT, ConfigError, ConnectError, HttpEngine, InferEngine, InferError, InferRequest, Router
+from infermux import (
+    OMIT,
+    BadRequestError,
+    ConfigError,
+    ConnectError,
+    HttpEngine,
+    InferEngine,
+    InferError,
+    InferRequest,
+    Router,
+)
 from infermux_bench.plan import Plan
 from infermux_bench.prompts import Feed, Synthetic
 
@@ -32,10 +42,8 @@ async def prepare(name: str, engine: InferEngine, plan: Plan, seed: str) -> Targ
         engine = engine.with_options(config=_lengths(engine, prompts))
     engine = engine.with_options(config=plan.config or {})
     engine = engine.with_options(config=_needless(engine, plan))
-    for request in [feed.next] if isinstance(prompts, Synthetic) else prompts:
-        engine.stream_async(request).close()  # checks it, and sends nothing
-        if (setting(engine, request, "n") or 1) > 1:
-            raise ConfigError("with n above 1, the gaps between the tokens of one answer are lost. Leave n out.")
+    for number, request in enumerate([feed.next] if isinstance(prompts, Synthetic) else prompts, 1):
+        _check(engine, request, number)
     asked = prompts.prompt_tokens if isinstance(prompts, Synthetic) else None
     return Target(name, await _reached(engine), feed, asked, warnings)
 
@@ -46,6 +54,15 @@ def setting(engine: InferEngine, request: InferRequest | None, name: str) -> Any
         if (value := getattr(config, name, None)) is not None:
             return None if value is OMIT else value
     return None
+
+
+def _check(engine: InferEngine, request: InferRequest, number: int) -> None:
+    try:
+        engine.stream_async(request).close()  # it sends nothing until it is read
+    except BadRequestError as error:
+        raise BadRequestError(f"prompt {number}: {error.message}", provider=error.provider) from None
+    if (setting(engine, request, "n") or 1) > 1:
+        raise ConfigError("with n above 1, the gaps between the tokens of one answer are lost. Leave n out.")
 
 
 def _about_limits(engine: InferEngine) -> list[str]:

@@ -130,7 +130,7 @@ def _aligned(rows: Rows, *, words: int) -> list[str]:
 
 
 def _share(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value * 100:.4g}%"
+    return UNKNOWN if value is None else f"{round(value * 100, 2):g}%"
 
 
 def _verdict(run: Run) -> str:

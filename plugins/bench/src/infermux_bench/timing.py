@@ -20,6 +20,7 @@ from infermux_bench.target import Target, setting
 _BYTES_PER_TOKEN = 4
 _MOST_BYTES_PER_TOKEN = 8
 """Chunks that are longer than this on average hold more than a token each."""
+_USUAL_TOKENS = 256
 
 
 class Stopwatch:
@@ -111,8 +112,9 @@ class Stopwatch:
     def _is_good(self, sample: Sample, limits: Limits) -> bool | None:
         ttft, itl = sample.ttft_ms, sample.itl_ms
         if sample.outcome == "unfinished":
-            # Judged as if its next token had come just as it was cut off.
-            itl = None if ttft is None else (sample.latency_ms - ttft) / sample.chunks
+            # At its best: as if all of the rest had come just as it was cut off.
+            gaps = max(sample.chunks, sample.asked_output_tokens or _USUAL_TOKENS)
+            itl = None if ttft is None else (sample.latency_ms - ttft) / gaps
             ttft = sample.latency_ms if ttft is None else ttft
         if sample.outcome == "error" or ttft is None or _passes(ttft, limits.ttft_ms) or _passes(itl, limits.itl_ms):
             return False
