@@ -1,6 +1,7 @@
 """Every Python block of every page runs as it is written."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -50,15 +51,15 @@ def test_the_embedded_models_page(tmp_path):
     with connect("transformers") as engine:
         engine.infer("Hello", {"max_tokens": 1})
         engine.embed(["Hello"], model="sentence-transformers/all-MiniLM-L6-v2")
-    succeeds(sys.executable, "-m", "tests.docs.runner", NEEDS_TORCH, cwd=tmp_path)
+    succeeds(sys.executable, "-m", "tests.docs.runner", NEEDS_TORCH, cwd=tmp_path, HF_HUB_DISABLE_TELEMETRY="1")
 
 
 @pytest.mark.live
 @pytest.mark.timeout(600)
 def test_the_ray_page(tmp_path):
     """Ray's own processes are beyond the guard, so a network namespace takes its place."""
-    if (trial := subprocess.run(" ".join([*UNSHARE, "true"]), shell=True, capture_output=True, text=True)).returncode:
-        pytest.skip(f"no network namespace can be made: {trial.stderr.strip()}")
+    if shutil.which("unshare") is None or subprocess.run([*UNSHARE, "true"]).returncode:
+        pytest.skip("Ray's page was not run: unshare cannot make a network namespace here")
     inner = ["tests/docs/on_cluster.py", "-m", "live", "--basetemp", tmp_path / "t", "-p", "no:cacheprovider"]
     isolated = [*UNSHARE, sys.executable, "plugins/ray/tests/isolated.py"]
     succeeds(*isolated, *inner, cwd=pages.ROOT, RAY_USAGE_STATS_ENABLED="0")
