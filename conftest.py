@@ -1,26 +1,69 @@
 """Fixtures for the tests of the core and of the plugins."""
 
+import gc
 import os
 import re
+import sys
 
 import pytest
+import trustme
 
 from infermux.testing import FakeServer
 from tests.support.callers import AsyncCaller, SyncCaller
 
-_FROM_THE_MACHINE = re.compile(
-    r"(?i:(http|https|all|no)_proxy)|INFERMUX_(MODEL|CONFIG|PLUGINS|SERVE_.*)|.*_API_(KEY|TOKEN)"
+_ACCOUNTS = re.compile(
+    r"INFERMUX_(MODEL|CONFIG|PLUGINS|SERVE_.*)|.*_API_(KEY|TOKEN)"
     r"|(OPENAI|TOGETHER|OLLAMA|ANTHROPIC|GOOGLE_GEMINI|AZURE_OPENAI|OTEL)_.*"
 )
+_NETWORK = re.compile(r"(?i:(http|https|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE")
+
+
+def pytest_configure():
+    # Tests start hundreds of processes, and compiling the sources anew doubles the cost of each.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """A worker spends a third of its time waiting for time limits and back-offs."""
+    return (yield) * 3 // 2
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # it would only walk the modules that are being imported, again and again
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """With the vendors' SDKs loaded, a full collection takes long enough to upset a test's timing."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def _bare_machine(tmp_path_factory):
+    """One authority that signs nothing: each vendor's client would take 20 ms to load the real ones."""
+    folder = tmp_path_factory.mktemp("machine")
+    trustme.CA().cert_pem.write_to_path(folder / "authority.pem")
+    return folder
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(request, monkeypatch, tmp_path_factory):
-    """No test sees the developer's keys, proxies or config file. Live tests keep the proxy, to download models."""
-    for name in [name for name in os.environ if _FROM_THE_MACHINE.fullmatch(name)]:
-        if not (name.lower().endswith("_proxy") and {"live", "packaging"} & set(request.keywords)):
+def _own_environment(request, monkeypatch, _bare_machine):
+    """No test sees the developer's keys or config file. Only those that download get the proxies and authorities."""
+    downloads = "live" in request.keywords or "packaging" in request.keywords
+    for name in list(os.environ):
+        if _ACCOUNTS.fullmatch(name) or (not downloads and _NETWORK.fullmatch(name)):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "no-config"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(_bare_machine / "no-config"))
+    if not downloads:
+        monkeypatch.setenv("SSL_CERT_FILE", str(_bare_machine / "authority.pem"))
 
 
 @pytest.fixture(params=[SyncCaller, AsyncCaller], ids=["sync", "async"])
@@ -28,6 +71,12 @@ def caller(request):
     caller = request.param()
     yield caller
     caller.close()
+
+
+@pytest.fixture(params=["infer", "streamed"])
+def ask(request, caller):
+    """Gives a response by each of the four ways: whole or from a stream, sync or async."""
+    return getattr(caller, request.param)
 
 
 @pytest.fixture

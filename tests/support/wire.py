@@ -39,3 +39,7 @@ def eventually(condition, seconds=5):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.005)
     return condition()
+
+
+def wait_until(condition, seconds=30):
+    assert eventually(condition, seconds), "it did not happen in time"

@@ -1,5 +1,6 @@
 """An application on a real socket, and ways to call it."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 
 import openai
 import uvicorn
+
+from tests.support.wire import wait_until
 
 HELLO = [{"role": "user", "content": "hello there"}]
 CHAT = "/v1/chat/completions"
@@ -61,9 +64,27 @@ def read(connection):
         return Answer(response.status, response.headers, response.read().decode())
 
 
+class _Server(uvicorn.Server):
+    """Stops at once. uvicorn looks for the signal every 0.1 s, and then sleeps as long again."""
+
+    async def main_loop(self):
+        while not self.should_exit:
+            await asyncio.sleep(0.01)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        deadline = time.monotonic() + 5
+        while (self.server_state.connections or self.server_state.tasks) and time.monotonic() < deadline:
+            await asyncio.sleep(0.001)
+        await self.lifespan.shutdown()
+
+
 @contextlib.contextmanager
 def running(app):
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=5))
+    server = _Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         site = Site(listener.getsockname()[1])
@@ -75,10 +96,3 @@ def running(app):
         finally:
             server.should_exit = True
             thread.join(20)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.005)

@@ -8,7 +8,8 @@ import pytest
 from examples.chat_service import create_service, from_environment
 from infermux import InferClient
 from infermux.testing import HANG, Reply
-from plugins.serve.tests.serving import HELLO, running, wait_until
+from plugins.serve.tests.serving import HELLO, running
+from tests.support.wire import wait_until
 
 ADA = {"authorization": "Bearer ada"}
 

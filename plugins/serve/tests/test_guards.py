@@ -8,7 +8,8 @@ import pytest
 from infermux import ConfigError
 from infermux.testing import HANG, FakeEngine, Reply
 from infermux_serve import Policy, RequestError, create_app, read_chat
-from plugins.serve.tests.serving import CHAT, HELLO, read, running, wait_until
+from plugins.serve.tests.serving import CHAT, HELLO, read, running
+from tests.support.wire import wait_until
 
 BODY = {"messages": HELLO}
 

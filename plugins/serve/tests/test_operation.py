@@ -15,7 +15,8 @@ from fastapi import FastAPI
 from infermux import InferClient
 from infermux.testing import HANG, FakeEngine, Reply
 from infermux_serve import create_app
-from plugins.serve.tests.serving import CHAT, HELLO, Site, read, running, wait_until
+from plugins.serve.tests.serving import CHAT, HELLO, Site, read, running
+from tests.support.wire import wait_until
 
 WORD = {"choices": [{"delta": {"content": "word"}}]}
 
