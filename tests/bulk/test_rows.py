@@ -15,14 +15,11 @@ import pytest
 import infermux
 from infermux import ConfigError, RequestConfig, UnsupportedError
 from infermux.testing import FakeEngine, Reply
+from tests.support.turns import user
 from tests.support.wire import text, whole
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(9)
 PNG_PART = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + base64.b64encode(PNG).decode()}}
-
-
-def user(content):
-    return {"role": "user", "content": content}
 
 
 def test_output_row(job):

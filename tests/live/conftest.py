@@ -17,6 +17,7 @@ import pytest
 
 from infermux import InferEngine, connect
 from tests.live import models, servers
+from tests.support.callers import SyncCaller
 
 _VLLM_URL = os.environ.get("INFERMUX_TEST_VLLM_URL")
 _VLLM_KEY = os.environ.get("INFERMUX_TEST_VLLM_KEY")
@@ -151,3 +152,9 @@ def embedder(request, store):
         engine = request.getfixturevalue("transformers").engine.with_options(model=models.EMBEDDER)
     with engine:
         yield engine
+
+
+@pytest.fixture(params=["infer", "streamed"])
+def ask(request):
+    """Only the sync ways, since a real model is slow."""
+    return getattr(SyncCaller(), request.param)

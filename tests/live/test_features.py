@@ -24,6 +24,7 @@ from infermux import (
 from tests.live import models, servers
 from tests.live.conftest import llama_provider
 from tests.support.callers import SyncCaller
+from tests.support.turns import user, weather_talk
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600, func_only=True)]
 
@@ -38,17 +39,8 @@ THREE_WAYS = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(params=["infer", "streamed"])
-def ask(request):
-    return getattr(SyncCaller(), request.param)
-
-
 def greedy(max_tokens=60, **settings):
     return RequestConfig(temperature=0, max_tokens=max_tokens, **settings)
-
-
-def user(text):
-    return {"role": "user", "content": text}
 
 
 def picture(colour):
@@ -152,19 +144,6 @@ def test_as_many_logprobs_as_the_provider_declares(ask, engine):
 
 def get_weather(city: str) -> str:
     """The weather in a city."""
-
-
-def weather_talk():
-    history = []
-    for number, (city, weather) in enumerate([("Rome", "rainy"), ("Oslo", "cold")]):
-        call = {"id": f"call{number}", "function": {"name": "get_weather", "arguments": f'{{"city": "{city}"}}'}}
-        history += [
-            user(f"Weather in {city}?"),
-            {"role": "assistant", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": weather},
-            {"role": "assistant", "content": f"It is {weather}."},
-        ]
-    return [*history, user("Weather in Paris?")]
 
 
 def test_a_tool_round_trip(ask, tooled):

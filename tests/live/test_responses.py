@@ -11,7 +11,7 @@ import pytest
 from infermux import ChatMessage, InferRequest, OutputError, RequestConfig, connect
 from tests.live import models, servers
 from tests.live.conftest import llama_provider
-from tests.support.callers import SyncCaller
+from tests.support.turns import user, weather_talk
 
 _KEYS = {"llamacpp": servers.LLAMA_KEY, "vllm": os.environ.get("INFERMUX_TEST_VLLM_KEY")}
 _SERVERS = ["llamacpp", "ollama", *(["vllm"] if os.environ.get("INFERMUX_TEST_VLLM_URL") else [])]
@@ -26,10 +26,6 @@ pytestmark = [
     pytest.mark.timeout(600, func_only=True),
     pytest.mark.parametrize("provider", _SERVERS, indirect=True, scope="session"),
 ]
-
-
-def user(text):
-    return {"role": "user", "content": text}
 
 
 QUESTION = [user("What is the capital of France?")]
@@ -71,11 +67,6 @@ def able(request, provider):
         pytest.skip("the server's own template has no place for them")
     with through_responses(request.getfixturevalue("tooled_llamacpp" if name == "llamacpp" else "tooled")) as engine:
         yield engine
-
-
-@pytest.fixture(params=["infer", "streamed"])
-def ask(request):
-    return getattr(SyncCaller(), request.param)
 
 
 def outcome(response):
@@ -136,16 +127,7 @@ def get_weather(city: str) -> str:
 
 
 def test_a_tool_round_trip(ask, able):
-    history = []
-    for number, (city, weather) in enumerate([("Rome", "rainy"), ("Oslo", "cold")]):
-        call = {"id": f"call{number}", "function": {"name": "get_weather", "arguments": f'{{"city": "{city}"}}'}}
-        history += [
-            user(f"Weather in {city}?"),
-            {"role": "assistant", "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": call["id"], "content": weather},
-            {"role": "assistant", "content": f"It is {weather}."},
-        ]
-    history.append(user("Weather in Paris?"))
+    history = weather_talk()
     first = ask(able, InferRequest(history, tools=[get_weather]))
     [call] = first.tool_calls
     assert (call.function.name, call.parsed, first.finish_reason) == ("get_weather", {"city": "Paris"}, "tool_calls")

@@ -105,9 +105,3 @@ def sdk(api):
 
     with anthropic.Anthropic(base_url=api.url, api_key="test-key", max_retries=0) as client:
         yield client
-
-
-@pytest.fixture(params=["infer", "streamed"])
-def ask(request, caller):
-    """Gives a response by each of the four ways."""
-    return getattr(caller, request.param)

@@ -29,6 +29,7 @@ from infermux.protocol import BatchCounts
 from infermux.testing import DROP, FakeServer, Reply
 from tests.support.batch_servers.anthropic import MODEL, MOST_TOKENS, AnthropicServer, refusal
 from tests.support.batch_servers.base import KEY
+from tests.support.batches import once, results, texts
 
 PROMPTS = ["a", 'b",\n]}', "ç", "d"]
 ANSWERS = [f"re: {prompt}" for prompt in PROMPTS]
@@ -56,24 +57,8 @@ def client(service):
         yield client.messages.batches
 
 
-def results(caller, batches, *arguments):
-    async def gather():
-        return [result async for result in batches.results_async(*arguments)]
-
-    return list(batches.results(*arguments)) if caller.name == "sync" else caller.run(gather())
-
-
-def texts(found):
-    return [result.response.text for result in found]
-
-
 def job(state="ended", counts=None, **fields):
     return Reply.json({"id": "x", "processing_status": state, "request_counts": counts, **fields})
-
-
-def once(step, reply):
-    replies = [reply]
-    return lambda seen: replies.pop() if seen == step and replies else None
 
 
 def ended_with(service, result):

@@ -3,6 +3,7 @@ import pytest
 from infermux import connect
 from infermux.testing import FakeServer
 from plugins.gemini.tests.documents import answering
+from tests.support.batch_servers.gemini import GeminiServer
 
 
 @pytest.fixture
@@ -20,3 +21,9 @@ def engine(server):
 @pytest.fixture
 def older(engine):
     return engine.with_options(model="gemini-2.5-flash")
+
+
+@pytest.fixture
+def gemini():
+    with GeminiServer() as server:
+        yield server

@@ -27,7 +27,8 @@ from infermux.protocol import BatchCounts
 from infermux.testing import DROP, FakeServer, Reply
 from plugins.gemini.tests.documents import candidate, document
 from tests.support.batch_servers.base import KEY
-from tests.support.batch_servers.gemini import EMBEDDER, MODEL, GeminiServer
+from tests.support.batch_servers.gemini import EMBEDDER, MODEL
+from tests.support.batches import once, results, texts
 
 PROMPTS = ["a", "b", "ç", "d"]
 ANSWERS = [f"re: {prompt}" for prompt in PROMPTS]
@@ -35,26 +36,9 @@ REQUESTS = [InferRequest(messages=[{"role": "user", "content": prompt}]) for pro
 
 
 @pytest.fixture
-def gemini():
-    with GeminiServer() as server:
-        yield server
-
-
-@pytest.fixture
 def batches(gemini):
     with gemini.engine(max_retries=1) as engine:
         yield Batches(engine)
-
-
-def results(caller, batches, *arguments):
-    async def gather():
-        return [result async for result in batches.results_async(*arguments)]
-
-    return list(batches.results(*arguments)) if caller.name == "sync" else caller.run(gather())
-
-
-def texts(found):
-    return [result.response.text for result in found]
 
 
 def job(state, **fields):
@@ -64,11 +48,6 @@ def job(state, **fields):
 def inline(*items):
     output = {"inlinedResponses": {"inlinedResponses": list(items)}}
     return Reply.json(job("BATCH_STATE_SUCCEEDED", done=True, response=output))
-
-
-def once(step, reply):
-    replies = [reply]
-    return lambda seen: replies.pop() if seen == step and replies else None
 
 
 def test_a_job_from_start_to_end(gemini, batches, caller):

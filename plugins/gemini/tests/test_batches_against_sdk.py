@@ -16,12 +16,6 @@ experimental = pytest.mark.filterwarnings("ignore:.*experimental")
 
 
 @pytest.fixture
-def gemini():
-    with GeminiServer() as server:
-        yield server
-
-
-@pytest.fixture
 def batches(gemini):
     with gemini.engine(max_retries=0) as engine:
         yield Batches(engine)

@@ -7,15 +7,12 @@ import pytest
 
 from infermux import BadRequestError, ChatMessage, InferClient, InferRequest, RequestConfig, UnsupportedError
 from plugins.gemini.tests.documents import answering, call, either
+from tests.support.turns import user
 
 PLACEHOLDER = "skip_thought_signature_validator"
 PNG = b"\x89PNG\r\n\x1a\n"
 INLINE_PNG = {"inlineData": {"mimeType": "image/png", "data": "iVBORw0KGgo="}}
 ANSWER = {"role": "assistant", "content": "Well,"}
-
-
-def user(content, **fields):
-    return {"role": "user", "content": content, **fields}
 
 
 def calling(*ids, arguments="{}"):

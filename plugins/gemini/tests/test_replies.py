@@ -24,11 +24,6 @@ from plugins.gemini.tests.documents import WEATHER, answering, call, candidate, 
 BEGUN = document(candidate({"text": "Once"}))
 
 
-@pytest.fixture(params=["whole", "stream"])
-def ask(request, caller):
-    return caller.infer if request.param == "whole" else caller.streamed
-
-
 def test_a_stream_equals_the_whole_reply(server, engine, caller):
     ratings = [{"category": "HARM_CATEGORY_HARASSMENT", "probability": "NEGLIGIBLE"}]
     parts = [{"text": "Hm", "thought": True}, {"text": "m.", "thought": True}, {"text": "Sé"}, {"text": "e."}]

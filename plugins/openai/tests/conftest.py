@@ -16,12 +16,6 @@ def responses(engine):
     return engine.with_options(model="gpt-7", api="responses")
 
 
-@pytest.fixture(params=["infer", "streamed"])
-def ask(request, caller):
-    """Gives a response, whole or from a stream."""
-    return getattr(caller, request.param)
-
-
 @pytest.fixture
 def sdk(server):
     openai = pytest.importorskip("openai")

@@ -27,6 +27,7 @@ from infermux.testing import DROP, FakeServer, Reply
 from plugins.openai.tests.replies import message, reasoning, response
 from tests.support.batch_servers.base import KEY
 from tests.support.batch_servers.openai import EMBEDDER, MODEL
+from tests.support.batches import results, texts
 
 PROMPTS = ["a", 'b"\n', "ç\u2028", "d"]
 ANSWERS = [f"re: {prompt}" for prompt in PROMPTS]
@@ -36,17 +37,6 @@ REQUESTS = [InferRequest(messages=[{"role": "user", "content": prompt}]) for pro
 @pytest.fixture
 def batches(served):
     return Batches(served)
-
-
-def results(caller, batches, *arguments):
-    async def gather():
-        return [result async for result in batches.results_async(*arguments)]
-
-    return list(batches.results(*arguments)) if caller.name == "sync" else caller.run(gather())
-
-
-def texts(found):
-    return [result.response.text for result in found]
 
 
 def on(step, reply):

@@ -25,6 +25,7 @@ from infermux import (
 from infermux.protocol import BatchCounts
 from infermux.testing import DROP, Reply
 from tests.support.batch_servers.together import MODEL
+from tests.support.batches import results
 
 PROMPTS = ["a", "b", "ç", "d"]
 ANSWERS = [f"re: {prompt}" for prompt in PROMPTS]
@@ -34,13 +35,6 @@ ANSWERS = [f"re: {prompt}" for prompt in PROMPTS]
 def batches(together):
     with together.engine(max_retries=1) as engine:
         yield Batches(engine)
-
-
-def results(caller, batches, *arguments):
-    async def gather():
-        return [result async for result in batches.results_async(*arguments)]
-
-    return list(batches.results(*arguments)) if caller.name == "sync" else caller.run(gather())
 
 
 def test_a_job_from_upload_to_results(together, batches, caller):

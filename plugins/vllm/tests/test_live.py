@@ -24,6 +24,7 @@ from infermux import (
 )
 from infermux.engine.counting import tokenize
 from infermux.runtime.base import run_blocking
+from tests.support.turns import user
 
 # vLLM and its dependencies warn of much on import.
 pytestmark = [pytest.mark.live, pytest.mark.timeout(600), pytest.mark.filterwarnings("ignore")]
@@ -46,10 +47,6 @@ class City:
 def get_weather(city: Literal["Paris", "Rome", "Oslo", "Lima"]) -> str:
     """Get the weather in a city."""
     return "It is 18 degrees."
-
-
-def user(text):
-    return {"role": "user", "content": text}
 
 
 def served(variable, **options):

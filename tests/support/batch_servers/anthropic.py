@@ -6,11 +6,10 @@ A job there cannot fail as a whole, so a "failed" one has ended with its problem
 import json
 import re
 from collections import Counter
-from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlsplit
 
 from infermux.testing import Reply
-from tests.support.batch_servers.base import KEY, BatchServer, Result
+from tests.support.batch_servers.base import KEY, BatchServer, Result, dispatch, require, timestamp
 
 MODEL = "claude-haiku-4-5"
 MOST_TOKENS = 64_000
@@ -39,10 +38,6 @@ _MOST_REQUESTS, _MOST_BYTES = 100_000, 256_000_000
 _DAY = 86_400
 
 
-class _RefusedError(Exception):
-    """With a status and a message."""
-
-
 class AnthropicServer(BatchServer):
     spec = f"anthropic:{MODEL}"
 
@@ -54,7 +49,7 @@ class AnthropicServer(BatchServer):
     def route(self, request):
         url = urlsplit(request.path)
         query = dict(parse_qsl(url.query, keep_blank_values=True))
-        model = {"type": "model", "id": MODEL, "created_at": _time(1e9), "max_tokens": MOST_TOKENS}
+        model = {"type": "model", "id": MODEL, "created_at": timestamp(1e9), "max_tokens": MOST_TOKENS}
         routes = [
             ("POST /v1/messages/batches", "create", self._create),
             ("GET /v1/messages/batches", "list", self._list),
@@ -70,39 +65,36 @@ class AnthropicServer(BatchServer):
             return None, lambda: refusal(401, "invalid x-api-key")
         if request.headers.get("anthropic-version") not in (_OLD_VERSION, _VERSION):
             return None, lambda: refusal(400, "anthropic-version: a known version is required")
-        for pattern, step, handler in routes:
-            if found := re.fullmatch(pattern, f"{request.method} {url.path}"):
-                return step, lambda: _handled(handler, request, query, *found.groups())  # noqa: B023
-        return None, lambda: refusal(404, "Not found")
+        return dispatch(routes, refusal, request, query)
 
     def prompt_of(self, body):
         content = body["messages"][-1]["content"]
         return content if isinstance(content, str) else "".join(block.get("text", "") for block in content)
 
     def _create(self, request, _query):
-        _require(len(request.body) <= _MOST_BYTES, "Request exceeds the maximum size", 413)
-        _require(request.headers.get("content-type") == "application/json", "The body must be JSON")
+        require(len(request.body) <= _MOST_BYTES, "Request exceeds the maximum size", 413)
+        require(request.headers.get("content-type") == "application/json", "The body must be JSON")
         body, version = request.json(), request.headers["anthropic-version"]
-        _require(body.keys() == {"requests"}, "Extra inputs are not permitted")
+        require(body.keys() == {"requests"}, "Extra inputs are not permitted")
         items = body["requests"]
-        _require(0 < len(items) <= _MOST_REQUESTS, f"requests: must have 1 to {_MOST_REQUESTS} items")
+        require(0 < len(items) <= _MOST_REQUESTS, f"requests: must have 1 to {_MOST_REQUESTS} items")
         for position, item in enumerate(items):
             where = f"requests.{position}"
-            _require(item.keys() == {"custom_id", "params"}, f"{where}: must have custom_id and params")
-            _require(re.fullmatch("[a-zA-Z0-9_-]{1,64}", item["custom_id"]), f"{where}.custom_id: not a valid id")
+            require(item.keys() == {"custom_id", "params"}, f"{where}: must have custom_id and params")
+            require(re.fullmatch("[a-zA-Z0-9_-]{1,64}", item["custom_id"]), f"{where}.custom_id: not a valid id")
             params = item["params"]
             is_online = params.get("stream") or params.get("speed") == "fast" or params.get("max_tokens") == 0
-            _require(not is_online, f"{where}.params: not supported in a batch")
+            require(not is_online, f"{where}.params: not supported in a batch")
         lines = {item["custom_id"]: item["params"] for item in items}
-        _require(len(lines) == len(items), "requests: each custom_id must be unique")
-        _require(not self.queue_is_full, "This would exceed your limit on requests in the processing queue", 429)
+        require(len(lines) == len(items), "requests: each custom_id must be unique")
+        require(not self.queue_is_full, "This would exceed your limit on requests in the processing queue", 429)
         # The rest of a request is only checked when it is run.
         invalid = {id: problem for id, params in lines.items() if (problem := _problem(params, version))}
         return Reply.json(self.batch(self.add(list(lines.items()), version=version, invalid=invalid)))
 
     def _job(self, id):
         job = next((job for job in self.jobs if id == _id(job)), None)
-        _require(job, f"No batch has the id {id}", 404)
+        require(job, f"No batch has the id {id}", 404)
         return job
 
     def _get(self, _request, _query, id):
@@ -110,29 +102,29 @@ class AnthropicServer(BatchServer):
 
     def _cancel(self, _request, _query, id):
         job = self._job(id)
-        _require(job.state not in _ENDED, "The batch has already ended")
-        reply = self.batch(job) | {"processing_status": "canceling", "cancel_initiated_at": _time(job.created + 30)}
+        require(job.state not in _ENDED, "The batch has already ended")
+        reply = self.batch(job) | {"processing_status": "canceling", "cancel_initiated_at": timestamp(job.created + 30)}
         self.cancel(job)
         return Reply.json(reply)
 
     def _list(self, _request, query):
-        _require(query.keys() <= {"after_id", "limit"}, "Extra inputs are not permitted")
+        require(query.keys() <= {"after_id", "limit"}, "Extra inputs are not permitted")
         limit = int(query.get("limit", 20))
-        _require(1 <= limit <= 1000, "limit: must be from 1 to 1000")
+        require(1 <= limit <= 1000, "limit: must be from 1 to 1000")
         older = self.jobs[: self._job(query["after_id"]).number - 1] if "after_id" in query else self.jobs
         return Reply.json(_page([self.batch(job) for job in reversed(older[-limit:])], len(older) > limit))
 
     def _download(self, _request, _query, id):
         job = self._job(id)
-        _require(job.state in _ENDED, "The batch has no results yet", 404)
+        require(job.state in _ENDED, "The batch has no results yet", 404)
         return self.results_file(job)
 
     def _online(self, request, _query):
         body = request.json()
         problem = _problem(body, request.headers["anthropic-version"])
-        _require(not problem, problem)
+        require(not problem, problem)
         result = self.answer_online(body)
-        _require(result.text is not None, result.message, result.status)
+        require(result.text is not None, result.message, result.status)
         return Reply(_events(_message(result))) if body.get("stream") else Reply.json(_message(result))
 
     def results_file(self, job):
@@ -149,10 +141,10 @@ class AnthropicServer(BatchServer):
             "type": "message_batch",
             "processing_status": "ended" if has_ended else "in_progress" if job.state == "running" else job.state,
             "request_counts": {name: tallies[name] for name in _TALLIES},
-            "created_at": _time(job.created),
-            "expires_at": _time(job.created + _DAY),
-            "ended_at": _time(job.created + 60) if has_ended else None,
-            "cancel_initiated_at": _time(job.created + 30) if job.state == "cancelled" else None,
+            "created_at": timestamp(job.created),
+            "expires_at": timestamp(job.created + _DAY),
+            "ended_at": timestamp(job.created + 60) if has_ended else None,
+            "cancel_initiated_at": timestamp(job.created + 30) if job.state == "cancelled" else None,
             "archived_at": None,
             "results_url": self.results_url.format(id=_id(job)) if has_ended else None,
         }
@@ -213,20 +205,6 @@ def _problem(params, version):
     return f"{min(unknown)}: Extra inputs are not permitted" if unknown else None
 
 
-def _handled(handler, *arguments):
-    try:
-        return handler(*arguments)
-    except _RefusedError as refused:
-        return refusal(*refused.args)
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
-        return refusal(400, f"The request is not valid: {error!r}")
-
-
-def _require(condition, message, status=400):
-    if not condition:
-        raise _RefusedError(status, message)
-
-
 def refusal(status, message):
     return Reply.json(_error(status, message), status=status, headers={"request-id": "req_1"})
 
@@ -243,7 +221,3 @@ def _page(items, has_more):
 
 def _id(job):
     return f"msgbatch_{job.number:02}"
-
-
-def _time(seconds):
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}Z"

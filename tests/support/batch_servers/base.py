@@ -1,9 +1,13 @@
 """What the batch servers share: jobs, their progress, and the faults that a test can ask for."""
 
+import functools
 import random
+import re
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from urllib.parse import urlsplit
 
 from infermux import connect
 from infermux.testing import FakeServer
@@ -138,3 +142,33 @@ class BatchServer:
 
     def __exit__(self, *_):
         self.close()
+
+
+class RefusedError(Exception):
+    """With a status and a message."""
+
+
+def require(condition, message, status=400):
+    if not condition:
+        raise RefusedError(status, message)
+
+
+def dispatch(routes, refusal, request, *arguments):
+    """For `route`, from rows of a pattern, a step and a handler. `refusal` puts a status and a message in a `Reply`."""
+
+    def handled(handler, found):
+        try:
+            return handler(request, *arguments, *found.groups())
+        except RefusedError as refused:
+            return refusal(*refused.args)
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            return refusal(400, f"The request cannot be read: {error!r}")
+
+    for pattern, step, handler in routes:
+        if found := re.fullmatch(pattern, f"{request.method} {urlsplit(request.path).path}"):
+            return step, functools.partial(handled, handler, found)
+    return None, lambda: refusal(404, "No such route.")
+
+
+def timestamp(seconds):
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}Z"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlsplit
 
 from infermux.testing import Reply
-from tests.support.batch_servers.base import KEY, BatchServer
+from tests.support.batch_servers.base import KEY, BatchServer, dispatch, require
 
 MODEL = "gemini-3.5-flash"
 EMBEDDER = "gemini-embedding-001"
@@ -30,10 +30,6 @@ _GENERATE_FIELDS = {
 _EMBED_FIELDS = {"content", "model", "taskType", "title", "outputDimensionality"}
 _MOST_FILE_BYTES = 2 * 1024**3
 _MOST_INLINE_BYTES = 20 * 1024**2
-
-
-class _RefusedError(Exception):
-    """With a status and a message."""
 
 
 @dataclass
@@ -77,10 +73,7 @@ class GeminiServer(BatchServer):
         if not is_session and (key := request.headers.get("x-goog-api-key")) != KEY:
             problem = (400, "API key not valid.") if key else (403, "Method doesn't allow unregistered callers.")
             return None, lambda: _refusal(*problem)
-        for pattern, step, handler in routes:
-            if found := re.fullmatch(pattern, f"{request.method} {url.path}"):
-                return step, lambda: _handled(handler, request, query, *found.groups())  # noqa: B023
-        return None, lambda: _refusal(404, "No such route.")
+        return dispatch(routes, _refusal, request, query)
 
     def prompt_of(self, body):
         content = body["content"] if "content" in body else body["contents"][-1]
@@ -89,11 +82,11 @@ class GeminiServer(BatchServer):
     def _start(self, request, _query):
         headers = request.headers
         command = headers.get("x-goog-upload-protocol"), headers.get("x-goog-upload-command")
-        _require(command == ("resumable", "start"), "Not the start of a resumable upload.")
-        _require(headers.get("x-goog-upload-header-content-type"), "The file has no type.")
+        require(command == ("resumable", "start"), "Not the start of a resumable upload.")
+        require(headers.get("x-goog-upload-header-content-type"), "The file has no type.")
         size = int(headers.get("x-goog-upload-header-content-length", 0))
-        _require(0 < size <= _MOST_FILE_BYTES, "The file is empty or too large.")
-        _require(int(_camel(request.json()["file"]).get("sizeBytes", size)) == size, "The sizes differ.")
+        require(0 < size <= _MOST_FILE_BYTES, "The file is empty or too large.")
+        require(int(_camel(request.json()["file"]).get("sizeBytes", size)) == size, "The sizes differ.")
         self.sessions.append(_Session(size))
         url = f"{self.upload_origin}/upload/v1beta/files?upload_id={len(self.sessions)}&upload_protocol=resumable"
         return Reply(headers={"x-goog-upload-url": url, "x-goog-upload-status": "active", "content-length": "0"})
@@ -101,13 +94,13 @@ class GeminiServer(BatchServer):
     def _receive(self, request, query):
         session, name = self.sessions[int(query["upload_id"]) - 1], f"files/input{query['upload_id']}"
         commands = request.headers.get("x-goog-upload-command", "").split(", ")
-        _require(name not in self.files, "Upload has already been terminated.")
-        _require("upload" in commands, "Unknown command.")
-        _require(request.headers.get("x-goog-upload-offset") == str(len(session.data)), "Wrong offset.")
+        require(name not in self.files, "Upload has already been terminated.")
+        require("upload" in commands, "Unknown command.")
+        require(request.headers.get("x-goog-upload-offset") == str(len(session.data)), "Wrong offset.")
         session.data += request.body
         if "finalize" not in commands:
             return Reply(headers={"x-goog-upload-status": "active", "content-length": "0"})
-        _require(len(session.data) == session.size, "The size is not the one that was declared.")
+        require(len(session.data) == session.size, "The size is not the one that was declared.")
         self.files[name] = session.data
         file = {"name": name, "sizeBytes": str(session.size), "state": "ACTIVE", "source": "UPLOADED"}
         return Reply.json({"file": file}, headers={"x-goog-upload-status": "final"})
@@ -115,28 +108,28 @@ class GeminiServer(BatchServer):
     def _create(self, request, _query, model, method):
         batch = _camel(request.json()["batch"])
         source, embeds = _camel(batch["inputConfig"]), method == "asyncBatchEmbedContent"
-        _require(embeds == ("embedding" in model), f"models/{model} is not supported for {method}.", 404)
-        _require(batch.keys() <= {"displayName", "inputConfig", "model", "priority"}, "Unknown name in the batch.")
-        _require(len(source) == 1, "Give either a file or requests.")
+        require(embeds == ("embedding" in model), f"models/{model} is not supported for {method}.", 404)
+        require(batch.keys() <= {"displayName", "inputConfig", "model", "priority"}, "Unknown name in the batch.")
+        require(len(source) == 1, "Give either a file or requests.")
         if file := source.get("fileName"):
-            _require(file in self.files, f"You may not access the File {file} or it may not exist.", 403)
+            require(file in self.files, f"You may not access the File {file} or it may not exist.", 403)
             items = [json.loads(line) for line in self.files[file].splitlines()]
-            _require(all(item.keys() == {"key", "request"} for item in items), "A line needs a key and a request.")
+            require(all(item.keys() == {"key", "request"} for item in items), "A line needs a key and a request.")
             ids, tags = [item["key"] for item in items], None
         else:
-            _require(len(request.body) <= _MOST_INLINE_BYTES, "Request payload size exceeds the limit.")
+            require(len(request.body) <= _MOST_INLINE_BYTES, "Request payload size exceeds the limit.")
             items = source["requests"]["requests"]
             ids = list(map(str, range(len(items))))
             tags = [item.get("metadata") for item in items]
-        _require(ids and len(set(ids)) == len(ids), "There are no requests, or two have one key.")
+        require(ids and len(set(ids)) == len(ids), "There are no requests, or two have one key.")
         bodies = [_checked(item["request"], embeds) for item in items]
-        _require(not self.queue_is_full, "You exceeded your current quota, please check your plan.", 429)
+        require(not self.queue_is_full, "You exceeded your current quota, please check your plan.", 429)
         facts = {"model": model, "embeds": embeds, "file": file, "tags": tags, "label": batch.get("displayName")}
         return Reply.json(self.operation(self.add(list(zip(ids, bodies, strict=True)), **facts)))
 
     def _job(self, id):
         job = next((job for job in self.jobs if id == f"job{job.number}"), None)
-        _require(job, "Requested entity was not found.", 404)
+        require(job, "Requested entity was not found.", 404)
         return job
 
     def _get(self, _request, _query, id):
@@ -147,7 +140,7 @@ class GeminiServer(BatchServer):
         return Reply.json({})
 
     def _list(self, _request, query):
-        _require(query.keys() <= {"pageSize", "pageToken"}, "Unknown parameter.")
+        require(query.keys() <= {"pageSize", "pageToken"}, "Unknown parameter.")
         newest = int(query.get("pageToken", f"t={len(self.jobs)}").removeprefix("t="))
         rest = max(newest - min(int(query.get("pageSize", self.page_size)), self.page_size), 0)
         operations = [self.operation(job) for job in reversed(self.jobs[rest:newest])]
@@ -157,22 +150,22 @@ class GeminiServer(BatchServer):
         return Reply(status=302, headers={"location": f"{self.url}/download{request.path}", "content-length": "0"})
 
     def _download(self, _request, query, id):
-        _require(query.get("alt") == "media", "A download needs alt=media.")
-        _require(id.startswith("batch-"), "Only GENERATED files can be downloaded.")
+        require(query.get("alt") == "media", "A download needs alt=media.")
+        require(id.startswith("batch-"), "Only GENERATED files can be downloaded.")
         job = self._job(id.removeprefix("batch-"))
-        _require(job.state == "completed", "Requested entity was not found.", 404)
+        require(job.state == "completed", "Requested entity was not found.", 404)
         lines = (json.dumps({**_item(result), "key": result.id}) + "\n" for result in job.results)
         return Reply("".join(lines), headers={"content-type": "application/octet-stream"})
 
     def _generate(self, request, _query, method):
         result = self.answer_online(_checked(request.json(), False))
-        _require(result.text is not None, result.message, result.status)
+        require(result.text is not None, result.message, result.status)
         return Reply(_response(result)) if method.startswith("stream") else Reply.json(_response(result))
 
     def _embed(self, request, _query):
         results = [self.answer_online(_checked(body, True)) for body in request.json()["requests"]]
         for result in results:
-            _require(result.text is not None, result.message, result.status)
+            require(result.text is not None, result.message, result.status)
         return Reply.json({"embeddings": [_response(result)["embedding"] for result in results]})
 
     def operation(self, job):
@@ -246,23 +239,9 @@ def _response(result):
 def _checked(request, embeds):
     body = _camel(request)
     unknown = body.keys() - (_EMBED_FIELDS if embeds else _GENERATE_FIELDS)
-    _require(not unknown, f"no such field: {', '.join(sorted(unknown))}")
-    _require(body.get("content" if embeds else "contents"), "contents is not specified")
+    require(not unknown, f"no such field: {', '.join(sorted(unknown))}")
+    require(body.get("content" if embeds else "contents"), "contents is not specified")
     return body
-
-
-def _handled(handler, *arguments):
-    try:
-        return handler(*arguments)
-    except _RefusedError as refusal:
-        return _refusal(*refusal.args)
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
-        return _refusal(400, f"Invalid JSON payload received: {error!r}")
-
-
-def _require(condition, message, status=400):
-    if not condition:
-        raise _RefusedError(status, message)
 
 
 def _refusal(status, message):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from infermux.testing import Reply
-from tests.support.batch_servers.base import KEY, BatchServer
+from tests.support.batch_servers.base import KEY, BatchServer, dispatch, require
 
 MODEL = "gpt-4.1-mini"
 EMBEDDER = "text-embedding-3-small"
@@ -26,10 +26,6 @@ _PROMPT_FIELDS = {
 _CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 _QUEUE_IS_FULL = "Enqueued token limit reached. Please try again once some in_progress batches have been completed."
 _USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
-
-
-class _RefusedError(Exception):
-    """With a status and a message."""
 
 
 class _BadLineError(Exception):
@@ -85,10 +81,7 @@ class OpenAIServer(BatchServer):
             return None, lambda: _refusal(411, "Length required.")
         if request.headers.get("authorization") != f"Bearer {KEY}":
             return None, lambda: _refusal(401, "Incorrect API key provided.")
-        for pattern, step, handler in routes:
-            if found := re.fullmatch(pattern, f"{request.method} {urlsplit(request.path).path}"):
-                return step, lambda: _handled(handler, request, *found.groups())  # noqa: B023
-        return None, lambda: _refusal(404, "Invalid URL.")
+        return dispatch(routes, _refusal, request)
 
     def prompt_of(self, body):
         given = next(body[name] for name in _PROMPT_FIELDS.values() if name in body)
@@ -98,22 +91,22 @@ class OpenAIServer(BatchServer):
 
     def _upload(self, request):
         form = form_in(request)
-        _require(form.keys() == {"purpose", "file"}, "The fields must be file and purpose.")
+        require(form.keys() == {"purpose", "file"}, "The fields must be file and purpose.")
         purpose, (filename, data) = form["purpose"][1].decode(), form["file"]
-        _require(purpose in _PURPOSES, f"'{purpose}' is not one of {list(_PURPOSES)}.")
-        _require(filename and data, "The file is empty, or has no name.")
-        _require(purpose != "batch" or filename.endswith(".jsonl"), "Invalid file format for Batch API. Must be .jsonl")
-        _require(len(data) <= 200 * 2**20, "The file is too large.", 413)
+        require(purpose in _PURPOSES, f"'{purpose}' is not one of {list(_PURPOSES)}.")
+        require(filename and data, "The file is empty, or has no name.")
+        require(purpose != "batch" or filename.endswith(".jsonl"), "Invalid file format for Batch API. Must be .jsonl")
+        require(len(data) <= 200 * 2**20, "The file is too large.", 413)
         self._uploads.append(file := File(f"file-input{len(self._uploads) + 1}", filename, purpose, lambda: data))
         return Reply.json(file.document())
 
     def _file(self, id):
-        _require(file := self.files.get(id), f"No such File object: {id}", 404)
+        require(file := self.files.get(id), f"No such File object: {id}", 404)
         return file
 
     def _list_files(self, request):
         query = _query_in(request, "purpose", "order", "limit", "after")
-        _require(query.get("order") in (None, "asc", "desc"), "Invalid order.")
+        require(query.get("order") in (None, "asc", "desc"), "Invalid order.")
         files = [file.document() for file in self.files.values() if query.get("purpose") in (None, file.purpose)]
         return _page(files if query.get("order") == "asc" else files[::-1], query, usual=10_000, most=10_000)
 
@@ -127,14 +120,14 @@ class OpenAIServer(BatchServer):
 
     def _create(self, request):
         body = request.json()
-        _require(body.keys() - {"metadata"} == {"input_file_id", "endpoint", "completion_window"}, "Wrong parameters.")
-        _require(body["endpoint"] in _PROMPT_FIELDS, "Invalid value for 'endpoint'.")
-        _require(body["completion_window"] == "24h", "Invalid value for 'completion_window'.")
+        require(body.keys() - {"metadata"} == {"input_file_id", "endpoint", "completion_window"}, "Wrong parameters.")
+        require(body["endpoint"] in _PROMPT_FIELDS, "Invalid value for 'endpoint'.")
+        require(body["completion_window"] == "24h", "Invalid value for 'completion_window'.")
         metadata = body.get("metadata") or {}
         fits = all(len(key) <= 64 and isinstance(value, str) and len(value) <= 512 for key, value in metadata.items())
-        _require(fits and len(metadata) <= 16, "Invalid 'metadata'.")
+        require(fits and len(metadata) <= 16, "Invalid 'metadata'.")
         file = self.files.get(body["input_file_id"])
-        _require(file and file.purpose == "batch", "The input must be a file with the purpose 'batch'.")
+        require(file and file.purpose == "batch", "The input must be a file with the purpose 'batch'.")
         lines, code, problem = _validated(file.read(), body["endpoint"])
         is_full = problem is None and self.queue_is_full
         job = self.add(lines, given=body, code=code)
@@ -145,12 +138,12 @@ class OpenAIServer(BatchServer):
 
     def _job(self, id):
         job = next((job for job in self.jobs if id == f"batch_{job.number}"), None)
-        _require(job, f"No batch found with id '{id}'.", 404)
+        require(job, f"No batch found with id '{id}'.", 404)
         return job
 
     def _cancel(self, _request, id):
         job = self._job(id)
-        _require(job.state == "running", f"Cannot cancel a batch with status '{job.state}'.", 409)
+        require(job.state == "running", f"Cannot cancel a batch with status '{job.state}'.", 409)
         cancelling = document(job) | {"status": "cancelling", "cancelling_at": int(time.time())}
         self.cancel(job)
         return Reply.json(cancelling)
@@ -166,7 +159,7 @@ class OpenAIServer(BatchServer):
             bodies = [body | {"input": text} for text in body["input"]]
         results = [self.answer_online(one) for one in bodies]
         for result in results:
-            _require(result.text is not None, result.message, result.status)
+            require(result.text is not None, result.message, result.status)
         reply = _answer(endpoint, body, *(result.text for result in results))
         if not body.get("stream"):
             return Reply.json(reply)
@@ -293,7 +286,7 @@ def form_in(request):
     """Each field's file name, if it has one, and its bytes."""
     kind, _, boundary = request.headers["content-type"].partition("; boundary=")
     start, *parts, end = (b"\r\n" + request.body).split(f"\r\n--{boundary}".encode())
-    _require((kind, start, end) == ("multipart/form-data", b"", b"--\r\n"), "Not a multipart form.")
+    require((kind, start, end) == ("multipart/form-data", b"", b"--\r\n"), "Not a multipart form.")
     form = {}
     for part in parts:
         head, _, data = part.partition(b"\r\n\r\n")
@@ -304,31 +297,17 @@ def form_in(request):
 
 def _query_in(request, *names):
     query = dict(parse_qsl(urlsplit(request.path).query, keep_blank_values=True))
-    _require(query.keys() <= set(names), "Unknown parameter.")
+    require(query.keys() <= set(names), "Unknown parameter.")
     return query
 
 
 def _page(documents, query, *, usual, most):
     limit, ids = int(query.get("limit", usual)), [one["id"] for one in documents]
-    _require(1 <= limit <= most, f"Invalid 'limit': expected a value from 1 to {most}.")
+    require(1 <= limit <= most, f"Invalid 'limit': expected a value from 1 to {most}.")
     start = ids.index(query["after"]) + 1 if "after" in query else 0
     data = documents[start : start + limit]
     ends = {"first_id": data[0]["id"], "last_id": data[-1]["id"]} if data else {}
     return Reply.json({"object": "list", "data": data, **ends, "has_more": start + limit < len(documents)})
-
-
-def _handled(handler, *arguments):
-    try:
-        return handler(*arguments)
-    except _RefusedError as refusal:
-        return _refusal(*refusal.args)
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
-        return _refusal(400, f"The request cannot be read: {error!r}")
-
-
-def _require(condition, message, status=400):
-    if not condition:
-        raise _RefusedError(status, message)
 
 
 def _refusal(status, message):

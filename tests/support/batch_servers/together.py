@@ -3,14 +3,12 @@
 import email.policy
 import hashlib
 import json
-import re
 import time
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from infermux.testing import FakeServer, Reply
-from tests.support.batch_servers.base import KEY, BatchServer
+from tests.support.batch_servers.base import KEY, BatchServer, RefusedError, dispatch, require, timestamp
 
 MODEL = "meta-llama/Llama-3.3-70B-Instruct-Turbo"
 """One that has the discount."""
@@ -20,10 +18,6 @@ _STATES = {state: state.upper() for state in ("completed", "failed", "expired", 
 # Together documents the codes for 404 and 408. It is reported to use "batch_client_error"; the rest are stand-ins.
 _CODES = {404: "invalid_model", 408: "timeout", 401: "unauthorized", 402: "credit_limit", 429: "rate_limit"}
 _QUEUE_IS_FULL = "The limit of tokens enqueued for this model has been reached."
-
-
-class _RefusedError(Exception):
-    """With a status and a message."""
 
 
 @dataclass
@@ -69,7 +63,6 @@ class TogetherServer(BatchServer):
         self.jobs, self.files, self._uploads = [], {}, 0
 
     def route(self, request):
-        url = urlsplit(request.path)
         if request.method in ("POST", "PUT") and "content-length" not in request.headers:
             return None, lambda: _refusal(411, "Length required.")
         if request.headers["host"] == urlsplit(self.storage.url).netloc:
@@ -91,10 +84,7 @@ class TogetherServer(BatchServer):
                 (f"POST {_CHAT}", None, self._chat),
                 ("GET /v1/models", None, lambda _: Reply.json([{"id": MODEL, "object": "model", "type": "chat"}])),
             ]
-        for pattern, step, handler in routes:
-            if found := re.fullmatch(pattern, f"{request.method} {url.path}"):
-                return step, lambda: _handled(handler, request, *found.groups())  # noqa: B023
-        return None, lambda: _refusal(404, "No such route.")
+        return dispatch(routes, _refusal, request)
 
     def prompt_of(self, body):
         content = body["messages"][-1]["content"]
@@ -102,9 +92,9 @@ class TogetherServer(BatchServer):
 
     def _announce(self, request):
         form = form_in(request)
-        _require(form.keys() == {"purpose", "file_name", "file_type", "checksum"}, "Wrong fields.")
-        _require(form["purpose"] in ("batch-api", "fine-tune", "eval", "calibration"), "Invalid purpose.")
-        _require(form["file_type"] in ("jsonl", "csv", "parquet"), "Invalid file type.")
+        require(form.keys() == {"purpose", "file_name", "file_type", "checksum"}, "Wrong fields.")
+        require(form["purpose"] in ("batch-api", "fine-tune", "eval", "calibration"), "Invalid purpose.")
+        require(form["file_type"] in ("jsonl", "csv", "parquet"), "Invalid file type.")
         for file in self.files.values():
             if file.is_processed and file.checksum == form["checksum"]:
                 return Reply.json({"file_id": file.id}, status=409)
@@ -115,19 +105,19 @@ class TogetherServer(BatchServer):
         return Reply(status=302, headers={**headers, "content-length": "0"})
 
     def _store(self, request, id):
-        _require("authorization" not in request.headers, "Only one auth mechanism allowed.")
-        _require(urlsplit(request.path).query == _SIGNED, "SignatureDoesNotMatch", 403)
+        require("authorization" not in request.headers, "Only one auth mechanism allowed.")
+        require(urlsplit(request.path).query == _SIGNED, "SignatureDoesNotMatch", 403)
         self._file(id).data = request.body
         return Reply(headers={"content-length": "0"})
 
     def _preprocess(self, _request, id):
         file = self._file(id)
-        _require(hashlib.sha256(file.data).hexdigest() == file.checksum, "The file is not the one that was announced.")
+        require(hashlib.sha256(file.data).hexdigest() == file.checksum, "The file is not the one that was announced.")
         file.is_processed = True
         return Reply.json(file.document())
 
     def _file(self, id):
-        _require(id in self.files, "File not found.", 404)
+        require(id in self.files, "File not found.", 404)
         return self.files[id]
 
     def _delete(self, _request, id):
@@ -140,14 +130,14 @@ class TogetherServer(BatchServer):
     def _create(self, request):
         body = request.json()
         known = {"endpoint", "input_file_id", "completion_window", "model_id", "priority"}
-        _require(body.keys() <= known and body["endpoint"] == _CHAT, "Unknown field or endpoint.")
-        _require(body.get("completion_window", "24h") == "24h", "The completion window cannot be changed.")
+        require(body.keys() <= known and body["endpoint"] == _CHAT, "Unknown field or endpoint.")
+        require(body.get("completion_window", "24h") == "24h", "The completion window cannot be changed.")
         file = self.files.get(body["input_file_id"])
-        _require(file and file.is_processed and file.purpose == "batch-api", "Not a batch's input file.")
-        _require(not self.queue_is_full, _QUEUE_IS_FULL, 429)
+        require(file and file.is_processed and file.purpose == "batch-api", "Not a batch's input file.")
+        require(not self.queue_is_full, _QUEUE_IS_FULL, 429)
         try:
             lines, problem = _lines_in(file.data), None
-        except _RefusedError as refusal:
+        except RefusedError as refusal:
             lines, problem = [], (refusal.args[1], None)
         job = self.add(lines, file=file.id, size=len(file.data), model=lines[0][1]["model"] if lines else None)
         accepted = self.document(job)
@@ -157,7 +147,7 @@ class TogetherServer(BatchServer):
 
     def _job(self, id):
         job = next((job for job in self.jobs if id == _id_of(job)), None)
-        _require(job, "Batch not found.", 404)
+        require(job, "Batch not found.", 404)
         return job
 
     def _get(self, _request, id):
@@ -165,7 +155,7 @@ class TogetherServer(BatchServer):
 
     def _cancel(self, _request, id):
         before = self.document(job := self._job(id))
-        _require(job.state not in _STATES, f"Cannot cancel job - already in terminal state: {before['status']}", 409)
+        require(job.state not in _STATES, f"Cannot cancel job - already in terminal state: {before['status']}", 409)
         self.cancel(job)
         return Reply.json({**before, "status": "CANCELING"})
 
@@ -193,9 +183,9 @@ class TogetherServer(BatchServer):
             "endpoint": _CHAT,
             "model_id": facts["model"],
             "progress": min(100 * len(results) / (len(job.lines) or 1), 100),
-            "created_at": _time(job.created),
-            "job_deadline": _time(job.created + 86400),
-            "completed_at": _time(job.created + 60) if has_ended else None,
+            "created_at": timestamp(job.created),
+            "job_deadline": timestamp(job.created + 86400),
+            "completed_at": timestamp(job.created + 60) if has_ended else None,
             "output_file_id": self._written(job, "output", [one for one in results if one.text is not None]),
             "error_file_id": self._written(job, "errors", [one for one in results if one.text is None]),
             "error": _why_failed(job) if job.state == "failed" else None,
@@ -213,7 +203,7 @@ class TogetherServer(BatchServer):
 def form_in(request):
     head = f"content-type: {request.headers['content-type']}\r\n\r\n".encode()
     form = email.message_from_bytes(head + request.body, policy=email.policy.HTTP)
-    _require(form.is_multipart() and not form.defects, "Not a multipart form.")
+    require(form.is_multipart() and not form.defects, "Not a multipart form.")
     return {
         part.get_param("name", header="content-disposition"): part.get_payload(decode=True).decode()
         for part in form.iter_parts()
@@ -222,18 +212,18 @@ def form_in(request):
 
 def _lines_in(data):
     texts, lines = data.splitlines(), {}
-    _require(0 < len(texts) <= 50_000 and len(data) <= 100_000_000, "The file is empty or too large.")
+    require(0 < len(texts) <= 50_000 and len(data) <= 100_000_000, "The file is empty or too large.")
     for text in texts:
-        _require(len(text) <= 10_000_000, "A line is too long.")
+        require(len(text) <= 10_000_000, "A line is too long.")
         try:
             item = json.loads(text)
             id, body = item.pop("custom_id"), item.pop("body")
-            _require(not item and body["model"] and body["messages"] and not body.get("stream"), "Invalid request.")
+            require(not item and body["model"] and body["messages"] and not body.get("stream"), "Invalid request.")
         except (LookupError, ValueError, TypeError, AttributeError):
-            raise _RefusedError(400, "A line is not a request.") from None
-        _require(isinstance(id, str) and len(id) <= 64 and id not in lines, "A custom_id is invalid or repeated.")
+            raise RefusedError(400, "A line is not a request.") from None
+        require(isinstance(id, str) and len(id) <= 64 and id not in lines, "A custom_id is invalid or repeated.")
         lines[id] = body
-    _require(len({body["model"] for body in lines.values()}) == 1, "A batch can have only one model.")
+    require(len({body["model"] for body in lines.values()}) == 1, "A batch can have only one model.")
     return list(lines.items())
 
 
@@ -264,23 +254,5 @@ def _id_of(job):
     return f"00000000-0000-4000-8000-{job.number:012}"
 
 
-def _handled(handler, *arguments):
-    try:
-        return handler(*arguments)
-    except _RefusedError as refusal:
-        return _refusal(*refusal.args)
-    except (LookupError, ValueError, TypeError, AttributeError) as error:
-        return _refusal(400, f"Invalid request: {error!r}")
-
-
-def _require(condition, message, status=400):
-    if not condition:
-        raise _RefusedError(status, message)
-
-
 def _refusal(status, message):
     return Reply.json({"error": message}, status=status)
-
-
-def _time(seconds):
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
