@@ -18,6 +18,8 @@ _STRUCTURED = ("schema", "one_of", "regex")
 
 
 class Anthropic(HttpEngine):
+    """Anthropic's Messages API, or a server that speaks it."""
+
     name = "anthropic"
     codec = MessagesCodec()
     batch_dialect = MessageBatches()

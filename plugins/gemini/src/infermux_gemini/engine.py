@@ -58,6 +58,8 @@ class Gemini(HttpEngine):
     schema_rules = RULES
     maxima = Maxima(top_logprobs=20, embedding_texts=100)
 
+    options: GeminiOptions
+
     def __init__(self, model: str | None = None, **options: Any) -> None:
         super().__init__(model, **options)
         self.batch_dialect = GeminiBatches(self.base_url)

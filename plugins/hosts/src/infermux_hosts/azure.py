@@ -1,4 +1,4 @@
-"""Azure OpenAI. A model's name is that of a deployment.
+"""Azure OpenAI.
 
 Its v1 API is OpenAI's under /openai/v1. With a dated API version, the deployment is in the path as well.
 """
@@ -49,6 +49,8 @@ _V1, _DATED = _V1Codec(rename=_RENAMED), _DatedCodec(rename=_RENAMED)
 
 
 class Azure(Host):
+    """Azure OpenAI. A model's name is that of a deployment."""
+
     default_base_url = None
     base_url_env = "AZURE_OPENAI_ENDPOINT"
     default_api_key_env = "AZURE_OPENAI_API_KEY"

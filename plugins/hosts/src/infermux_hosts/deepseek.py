@@ -55,6 +55,8 @@ class _Codec(HostCodec):
 
 
 class DeepSeek(Host):
+    """DeepSeek's own API."""
+
     default_base_url = "https://api.deepseek.com"
     default_path = ""
     default_api_key_env = "DEEPSEEK_API_KEY"

@@ -15,9 +15,11 @@ class _Codec(HostCodec):
 
 
 class Fireworks(Host):
+    """Fireworks AI."""
+
     default_base_url = "https://api.fireworks.ai/inference/v1"
     base_url_env = "FIREWORKS_BASE_URL"
-    variable_suffix = "/v1"
+    _variable_suffix = "/v1"
     default_path = "/inference/v1"
     default_api_key_env = "FIREWORKS_API_KEY"
     codec = _Codec(stream_usage=False)

@@ -65,12 +65,14 @@ def _bad_output(error: InferError, written: str) -> OutputError:
 
 
 class Groq(Host):
+    """GroqCloud."""
+
     default_base_url = "https://api.groq.com/openai/v1"
     base_url_env = "GROQ_BASE_URL"
-    default_path = variable_suffix = "/openai/v1"
+    default_path = _variable_suffix = "/openai/v1"
     default_api_key_env = "GROQ_API_KEY"
     codec = _Codec(rename={"max_tokens": "max_completion_tokens"}, stream_usage=False)
-    always_continues = True
+    _always_continues = True
     schema_rules = STRICT
     # It also has fields for n, logprobs, logit_bias and the penalties, which no model honours.
     supports = Capabilities(

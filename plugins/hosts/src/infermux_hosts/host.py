@@ -40,10 +40,10 @@ STRICT = SchemaRules(
 
 class Host(InferClient):
     requires_key = True
-    variable_suffix: ClassVar[str] = ""
+    _variable_suffix: ClassVar[str] = ""
     """What the host's SDK adds to the address in `base_url_env`."""
-    takes_audio_urls: ClassVar[bool] = False
-    always_continues: ClassVar[bool] = False
+    _takes_audio_urls: ClassVar[bool] = False
+    _always_continues: ClassVar[bool] = False
     """Whether a final assistant message is continued without being marked."""
 
     def address(self) -> str | None:
@@ -51,12 +51,12 @@ class Host(InferClient):
         if not address or self.options.base_url is not None or address != os.environ.get(self.base_url_env or ""):
             return address
         url, mark, query = address.strip().partition("?")
-        return f"{url.rstrip('/').removesuffix(self.variable_suffix)}{self.variable_suffix}{mark}{query}"
+        return f"{url.rstrip('/').removesuffix(self._variable_suffix)}{self._variable_suffix}{mark}{query}"
 
     def unsupported(self, call: Call) -> Mapping[str, str]:
         continues = call.settings.get("continue_final_message")
         assistant_is_last = bool(call.messages) and call.messages[-1].role == "assistant"
-        if continues is False and assistant_is_last and self.always_continues:
+        if continues is False and assistant_is_last and self._always_continues:
             raise UnsupportedError(
                 "this host continues a final assistant message, whatever continue_final_message says. "
                 "Add a user message after it."
@@ -66,7 +66,7 @@ class Host(InferClient):
             problems["top_logprobs"] = f"this host gives at most {self.maxima.top_logprobs}"
         if continues and not assistant_is_last:
             problems["continue_final_message"] = "the last message is not the assistant's"
-        if self.supports["audios"] and not self.takes_audio_urls and any(map(_has_audio_url, call.messages)):
+        if self.supports["audios"] and not self._takes_audio_urls and any(map(_has_audio_url, call.messages)):
             problems["audios"] = "this host takes the file itself, and not its URL"
         return problems
 

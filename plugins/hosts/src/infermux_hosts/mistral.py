@@ -132,11 +132,13 @@ def _part(part: dict[str, Any]) -> dict[str, Any]:
 
 
 class Mistral(Host):
+    """Mistral's own API."""
+
     default_base_url = "https://api.mistral.ai/v1"
     default_api_key_env = "MISTRAL_API_KEY"
     codec = _Codec(rename={"seed": "random_seed"}, finish_reasons={"model_length": "length"}, stream_usage=False)
     roles = Host.roles - {"developer"}
-    takes_audio_urls = True
+    _takes_audio_urls = True
     schema_rules = SchemaRules(carries={"one_of", "regex"}, object_root=True, closed_objects=True, lax=True)
     maxima = Maxima(embedding_texts=128, embedding_tokens=60_000)
     supports = Capabilities(

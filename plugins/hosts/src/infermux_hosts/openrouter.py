@@ -85,12 +85,14 @@ def _joined(details: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 class OpenRouter(Host):
+    """OpenRouter, through the endpoints that honour every setting of a request."""
+
     default_base_url = "https://openrouter.ai/api/v1"
     default_path = "/api/v1"
     default_api_key_env = "OPENROUTER_API_KEY"
     codec = _Codec(stream_usage=False)
     schema_rules = STRICT
-    always_continues = True
+    _always_continues = True
     supports = Capabilities(
         yes=["user", "extra_body"],
         unknown=[

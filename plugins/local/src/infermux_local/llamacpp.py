@@ -12,6 +12,8 @@ _MODALITIES = {"image": "vision", "audio": "audio", "video": "video"}
 
 
 class LlamaCpp(InferClient):
+    """llama.cpp's `llama-server`."""
+
     name = "llamacpp"
     codec = LlamaCppCodec()
     default_base_url = "http://127.0.0.1:9931/v1"

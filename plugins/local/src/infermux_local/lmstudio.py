@@ -21,6 +21,8 @@ class LMStudioCodec(OpenAICodec):
 
 
 class LMStudio(InferClient):
+    """LM Studio's server."""
+
     name = "lmstudio"
     codec = LMStudioCodec(rename={"repetition_penalty": "repeat_penalty"})
     default_base_url = "http://127.0.0.1:1234/v1"

@@ -29,6 +29,8 @@ class OllamaOptions(HttpOptions):
 
 
 class Ollama(HttpEngine):
+    """Ollama, in its own protocol."""
+
     name = "ollama"
     options_class = OllamaOptions
     codec = OllamaCodec()

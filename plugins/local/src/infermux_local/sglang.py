@@ -33,6 +33,8 @@ class SGLangCodec(OpenAICodec):
 
 
 class SGLang(InferClient):
+    """An SGLang server."""
+
     name = "sglang"
     codec = SGLangCodec(rename={"grammar": "ebnf"})
     default_base_url = "http://127.0.0.1:30000/v1"

@@ -59,6 +59,8 @@ def _obstacle(schema: dict[str, Any]) -> str | None:
 
 
 class TGI(InferClient):
+    """A Text Generation Inference server."""
+
     name = "tgi"
     codec = TGICodec()
     default_base_url = "http://127.0.0.1:3000/v1"

@@ -29,6 +29,8 @@ W = TypeVar("W", bound=Worker)
 
 
 class Transformers(InferEngine):
+    """A Hugging Face model in this process. It is loaded on first use, and released by `close`."""
+
     name = "transformers"
     options_class = TransformersOptions
     default_model = "HuggingFaceTB/SmolLM2-360M-Instruct"
