@@ -6,7 +6,7 @@ import socket
 import openai
 import pytest
 
-from infermux import BadRequestError, Capabilities, InferClient, InferEngine
+from infermux import BadRequestError, Capabilities, ConfigError, InferClient, InferEngine
 from infermux.testing import DROP, FakeEngine, Reply
 from infermux_serve import error_response
 from plugins.serve.tests.serving import HELLO
@@ -78,6 +78,18 @@ def test_the_operators_mistakes_are_not_the_callers(serve, server):
         (502, "upstream_unreachable"),
     ]
     assert not any("127.0.0.1" in one.text for one in answers)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        (ConfigError("the setting of this server's device is wrong."), 500),
+        (ConfigError("a seed must be even.", code="invalid_setting"), 400),
+    ],
+)
+def test_a_config_error_is_the_callers_by_its_code_and_not_its_words(serve, error, status):
+    answer = serve({"m": FakeEngine(error)}).chat()
+    assert (answer.status, error.message in answer.text) == (status, status == 400)
 
 
 def test_the_callers_mistakes_are_named(site, server):

@@ -26,11 +26,6 @@ _UPSTREAM: list[tuple[type[InferError], int, str, str]] = [
     (infermux.ConfigError, 500, "misconfigured", "this server is not set up rightly. Tell its operator."),
     (InferError, 502, "upstream_error", "the provider failed. The server's log has the cause."),
 ]
-# A ConfigError is the operator's, unless it is one of these about a setting.
-_ABOUT_A_SETTING = re.compile(
-    r"(request \d+ of the list: )?"
-    r"(the setting |the schema cannot be used|each logit_bias|dimensions must|\w+ and \w+ cannot both hold)"
-)
 _PLACE = re.compile(
     r"\b[a-z][a-z0-9+]{0,15}://[^\s'\"]+|\b\d{1,3}(\.\d{1,3}){3}(:\d+)?|\[[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*\](:\d+)?"
     r"|\b[a-z][\w.-]{0,253}:\d{2,5}\b|(?<![\w#])/[\w.-]+/[\w./-]+|\b[a-z]:\\[^\s'\"]+"
@@ -104,7 +99,7 @@ def _callers_fault(error: InferError) -> Failure | None:
     elif isinstance(error, infermux.UnsupportedError):
         code = "unsupported_parameter"
     elif isinstance(error, infermux.BadRequestError) or (
-        isinstance(error, infermux.ConfigError) and _ABOUT_A_SETTING.match(error.message)
+        isinstance(error, infermux.ConfigError) and error.code == "invalid_setting"
     ):
         code = "invalid_request"
     else:
