@@ -1,17 +1,20 @@
 """Each route, through OpenAI's own SDK and against its specification."""
 
 import base64
+import hashlib
 import json
 
 import openai
 import pydantic
 import pytest
+from cryptography.fernet import Fernet
 
 from infermux import ChatMessage, FunctionCall, InferClient, Router, ToolCall
 from infermux.testing import ConformanceSuite, FakeEngine, FakeServer, Reply
 from infermux_serve import create_app
 from plugins.serve.tests.serving import CHAT, HELLO, running
 from tests.support.specs import assert_valid
+from tests.support.wire import whole
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(16)).decode()
 CALL = ToolCall(id="c1", function=FunctionCall(name="Place", arguments='{"city": "Oslo"}'))
@@ -195,6 +198,17 @@ def test_opaque_data_returns_to_its_provider_alone(serve, server, upstream, stre
     assert other.calls[0].messages[1].extra == other.calls[0].messages[1].tool_calls[0].extra == {}
     assert serve().chat(messages=history).headers["x-infermux-dropped"] == "provider_state"
     assert server.requests[-1].json()["messages"][1].keys() == {"role", "content", "tool_calls"}
+
+
+@pytest.mark.parametrize(("head", "dropped"), [([1], None), ([], None), ([2], "provider_state")])
+def test_a_stored_state_opens_unless_its_format_is_newer(serve, server, upstream, head, dropped):
+    secret, extra = "the same on each replica", {"reasoning_details": [{"data": "sealed"}]}
+    server.script(Reply.json(whole({"content": "a", **extra})))
+    held = json.dumps([*head, upstream.infer(HELLO).message.origin, extra, {}]).encode()
+    state = Fernet(base64.urlsafe_b64encode(hashlib.sha256(secret.encode()).digest())).encrypt(held).decode()
+    history = [*HELLO, {"role": "assistant", "content": "a", "provider_state": state}, *HELLO]
+    assert serve(secret=secret).chat(messages=history).headers["x-infermux-dropped"] == dropped
+    assert (b"sealed" in server.requests[-1].body) == (dropped is None)
 
 
 def test_a_router_is_served_like_any_engine(serve, server, upstream):

@@ -16,6 +16,8 @@ from infermux_serve.documents import dumps
 from infermux_serve.policy import Policy
 
 FIELD = "provider_state"
+_VERSION = 1
+"""Callers keep states in their histories, so it is a stored format. A state with no version is of the first."""
 
 
 def seal(message: ChatMessage, policy: Policy) -> str | None:
@@ -25,15 +27,17 @@ def seal(message: ChatMessage, policy: Policy) -> str | None:
     calls = {call.id: call.extra for call in message.tool_calls or () if any(call.extra.values())}
     if not (calls or message.reasoning_content or any(message.extra.values())):
         return None
-    return _cipher(policy.secret).encrypt(dumps([message.origin, message.extra, calls])).decode()
+    return _cipher(policy.secret).encrypt(dumps([_VERSION, message.origin, message.extra, calls])).decode()
 
 
 def restore(message: ChatMessage, policy: Policy) -> bool:
-    """Replaces a message's `provider_state` by what it holds. False if this secret did not seal it."""
+    """Replaces a message's `provider_state` by what it holds. False if another secret, or a newer format, sealed it."""
     token = message.extra.pop(FIELD)
     try:
-        origin, extra, calls = orjson.loads(_cipher(policy.secret).decrypt(token))
+        *head, origin, extra, calls = orjson.loads(_cipher(policy.secret).decrypt(token))
     except (InvalidToken, TypeError, ValueError):
+        return False
+    if head not in ([], [_VERSION]):
         return False
     message.origin = origin
     message.extra.update(extra)
