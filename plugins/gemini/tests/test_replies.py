@@ -161,8 +161,26 @@ def test_an_error_in_mid_stream_is_not_retried(server, engine, caller):
     assert (caught.value.partial.text, caught.value.status, len(server.requests)) == ("Once", 503, 1)
 
 
-def test_an_error_outside_any_event_still_fails_the_stream(server, engine, caller):
-    server.script(Reply(BEGUN, json.dumps(OVERLOADED, indent=2) + "\n"))
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n"], ids=repr)
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (OVERLOADED, ServerError),
+        (error(429, "RESOURCE_EXHAUSTED", "Slow {down}.", {"retryDelay": "33s"}), RateLimitError),
+    ],
+)
+def test_an_error_in_mid_stream_may_be_bare_json(server, engine, caller, body, kind, indent, ending):
+    """Google's SDK also gathers the lines that belong to no event."""
+    server.script(Reply(BEGUN, json.dumps(body, indent=indent) + ending))
+    with pytest.raises(kind) as caught:
+        caller.streamed(engine, "Hi")
+    assert (caught.value.status, caught.value.server_message) == (body["error"]["code"], body["error"]["message"])
+    assert caught.value.partial.text == "Once"
+
+
+def test_a_bare_error_that_is_cut_still_fails_the_stream(server, engine, caller):
+    server.script(Reply(BEGUN, json.dumps(OVERLOADED, indent=2)[:-20]))
     with pytest.raises(IncompleteResponseError) as caught:
         caller.streamed(engine, "Hi")
     assert caught.value.partial.text == "Once"
