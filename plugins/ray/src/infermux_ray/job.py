@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
-from infermux import ConfigError, InferEngine, RequestConfig
+from infermux import ChooseMethod, ConfigError, ConfigLike, InferEngine
 from infermux_ray import checkpoint as checkpoints
 from infermux_ray import keys, limits
 
@@ -18,12 +18,12 @@ class RunOptions(TypedDict, total=False):
     system: str | None
     examples: Any
     raw: bool
-    config: RequestConfig | Mapping[str, Any] | None
+    config: ConfigLike | None
     tools: Sequence[Any] | None
     one_of: Sequence[str] | None
     one_of_column: str | None
     probabilities: bool
-    method: str | None
+    method: ChooseMethod | None
     image_column: str | None
     audio_column: str | None
     video_column: str | None

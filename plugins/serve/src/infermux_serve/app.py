@@ -23,9 +23,9 @@ from infermux_serve.gate import Gate
 from infermux_serve.health import Health
 from infermux_serve.metrics import Metrics
 from infermux_serve.policy import DEFAULT, Policy
-from infermux_serve.replies import CountReply, EmbeddingReply, Reply, respond
+from infermux_serve.replies import CountReply, EmbeddingReply, respond
 
-_Handler = Callable[[dict[str, Any]], tuple[str, Reply]]
+_Handler = Callable[[dict[str, Any]], tuple[str, Response]]
 """From a body to the operator's name for the engine, and the reply."""
 
 
@@ -90,7 +90,6 @@ class _Service:
 
     async def work(self, route: str, handler: _Handler, request: Request, send: Send) -> None:
         started, name = time.monotonic(), ""
-        response: Response
         self._in_flight += 1
         try:
             try:
@@ -108,24 +107,24 @@ class _Service:
         if self._in_flight > self._policy.max_in_flight:
             raise RequestError("the server has too many requests. Try again shortly.", status=503, code="overloaded")
 
-    def chat(self, body: dict[str, Any]) -> tuple[str, Reply]:
+    def chat(self, body: dict[str, Any]) -> tuple[str, Response]:
         return self._generate(asks.read_chat(body, self._policy))
 
-    def complete(self, body: dict[str, Any]) -> tuple[str, Reply]:
+    def complete(self, body: dict[str, Any]) -> tuple[str, Response]:
         return self._generate(asks.read_completion(body, self._policy))
 
-    def _generate(self, ask: asks.Ask) -> tuple[str, Reply]:
+    def _generate(self, ask: asks.Ask) -> tuple[str, Response]:
         name, engine = self._catalog.find(ask.model)
         ask.model = ask.model or name
         return name, respond(engine, ask)
 
-    def embed(self, body: dict[str, Any]) -> tuple[str, Reply]:
+    def embed(self, body: dict[str, Any]) -> tuple[str, Response]:
         ask = asks.read_embedding(body, self._policy)
         name, engine = self._catalog.find(ask.model)
         ask.model = ask.model or name
         return name, EmbeddingReply(engine, ask)
 
-    def count(self, body: dict[str, Any]) -> tuple[str, Reply]:
+    def count(self, body: dict[str, Any]) -> tuple[str, Response]:
         model, conversation = asks.read_count(body, self._policy)
         name, engine = self._catalog.find(model)
         return name, CountReply(engine, model or name, conversation)

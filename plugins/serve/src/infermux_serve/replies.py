@@ -111,7 +111,7 @@ class Reply(Response):
         await self._end(send, body)
 
 
-def respond(engine: InferEngine, ask: Ask) -> Reply:
+def respond(engine: InferEngine, ask: Ask) -> Response:
     """The response to return from a Starlette or FastAPI route: the answer, its stream, or an error."""
     return _Streamed(engine, ask) if ask.stream else _Whole(engine, ask)
 
