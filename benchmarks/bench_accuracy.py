@@ -29,6 +29,15 @@ LATENCY = TTFT + ITL * (TOKENS - 1)
 SLOTS = 12
 """Of the model "queued". Any other model has no limit."""
 PROMPT_TOKENS, OUTPUT_TOKENS, STREAMS = 32, 24, (1, 4)
+COLUMNS = {
+    "ttft_ms": "First token, ms",
+    "ttfat_ms": "First answer token, ms",
+    "itl_ms": "Inter-token, ms",
+    "latency_ms": "Latency, ms",
+    "requests_per_s": "Requests/s",
+    "output_tokens_per_s": "Tokens/s",
+}
+"""Time per output token and the token counts are compared too, and count toward the largest difference."""
 
 
 def event(data):
@@ -84,15 +93,15 @@ def scripted(_):
             assert run.successes == requests, run.error_kinds
             for warning in run.warnings:
                 print(f"{name}: {warning}\n")
-            rows += [(name, f"{metric} p50", value, getattr(run, metric).p50) for metric, value in known.items()]
+            rows += [(name, metric, value, getattr(run, metric).p50) for metric, value in known.items()]
             if run.concurrency:
                 rate = run.concurrency / LATENCY * 1000
                 rows.append((name, "requests_per_s", rate, run.requests_per_s))
                 rows.append((name, "output_tokens_per_s", rate * TOKENS, run.output_tokens_per_s))
         queued = engine.with_options(model="queued")
         [found] = bench(queued, Sweep(), prompts, limits=Limits(ttft_ms=TTFT * 1.25), duration=4).sweeps
-        rows.append((f"Sweep, {SLOTS} slots", "highest_rate", SLOTS / LATENCY * 1000, found.highest_rate or 0))
-    return show("Known", rows, 0.05)
+        rows.append((f"Sweep, {SLOTS} slots", "requests_per_s", SLOTS / LATENCY * 1000, found.highest_rate or 0))
+    return show("Script", rows, 0.05)
 
 
 def peer(arguments):
@@ -148,7 +157,7 @@ def with_bench(url, prompts, arguments):
         assert run["successes"] == arguments.requests
         means = ("latency_ms", "ttft_ms", "itl_ms", "prompt_tokens", "output_tokens")
         rates = ("requests_per_s", "output_tokens_per_s")
-        yield {f"{name} mean": run[name]["mean"] for name in means} | {name: run[name] for name in rates}
+        yield {name: run[name]["mean"] for name in means} | {name: run[name] for name in rates}
 
 
 def with_guidellm(url, prompts, arguments):
@@ -162,27 +171,38 @@ def with_guidellm(url, prompts, arguments):
         cwd=prompts.parent,
     )
     names = {
-        "latency_ms mean": "request_latency",
-        "ttft_ms mean": "time_to_first_token_ms",
-        "itl_ms mean": "inter_token_latency_ms",
-        "prompt_tokens mean": "prompt_token_count",
-        "output_tokens mean": "output_token_count",
+        "latency_ms": "request_latency",
+        "ttft_ms": "time_to_first_token_ms",
+        "itl_ms": "inter_token_latency_ms",
+        "prompt_tokens": "prompt_token_count",
+        "output_tokens": "output_token_count",
         "requests_per_s": "requests_per_second",
         "output_tokens_per_s": "output_tokens_per_second",
     }
     for run in json.loads(path.read_text())["benchmarks"]:
         assert run["metrics"]["request_totals"]["successful"] == arguments.requests
         found = {ours: run["metrics"][theirs]["successful"]["mean"] for ours, theirs in names.items()}
-        yield found | {"latency_ms mean": found["latency_ms mean"] * 1000}
+        yield found | {"latency_ms": found["latency_ms"] * 1000}
 
 
 def show(reference, rows, tolerance):
-    print(f"| Load | Figure | {reference} | bench | Difference |\n|---|---|---|---|---|")
+    """A line for each load. A cell has what bench read, and then what it should have."""
+    cells, differences = defaultdict(dict), defaultdict(list)
     for load, metric, expected, measured in rows:
-        print(f"| {load} | `{metric}` | {expected:,.2f} | {measured:,.2f} | {measured / expected - 1:+.1%} |")
-    worst = max(abs(measured / expected - 1) for *_, expected, measured in rows)
-    print(f"\nThe largest difference is {worst:.1%}, and the target is {tolerance:.0%}.")
+        cells[load][metric] = f"{figure(measured)} / {figure(expected)}"
+        differences[load].append(abs(measured / expected - 1))
+    print(f"| Against | Load | {' | '.join(COLUMNS.values())} | Largest difference |")
+    print("|---" * (len(COLUMNS) + 3) + "|")
+    for load, found in cells.items():
+        line = " | ".join(found.get(metric, "") for metric in COLUMNS)
+        print(f"| {reference} | {load} | {line} | {max(differences[load]):.1%} |")
+    worst = max(map(max, differences.values()))
+    print(f"\nThe largest difference is {worst:.1%}, and the target is {tolerance:.0%}.\n")
     return int(worst > tolerance)
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
 def main():

@@ -39,9 +39,10 @@ def test_prompts_are_new_for_each_call_and_target_unless_seeded(engine, server):
 
 def test_given_prompts_go_once_as_they_are(engine, server):
     given = ["a", [{"role": "user", "content": "b"}], InferRequest(prompt="c", config=RequestConfig(max_tokens=2))]
+    given += [{"role": "user", "content": "d"}, {"prompt": "e", "config": {"max_tokens": 3}}]
     [run] = bench(engine, ONE, given, config={"max_tokens": 5}).runs
-    assert prompts_sent(server) == ["a", "b", "c"]
-    assert [sample.asked_output_tokens for sample in run.samples] == [5, 5, 2]
+    assert prompts_sent(server) == list("abcde")
+    assert [sample.asked_output_tokens for sample in run.samples] == [5, 5, 2, 5, 3]
     assert (run.asked_output_tokens, run.asked_prompt_tokens, run.ignore_eos) == (None, None, False)
     assert not warned(run, "sent before")
 
@@ -62,4 +63,6 @@ def test_no_more_is_read_than_the_runs_need(engine):
 def test_a_bad_prompt_is_found_before_the_load(engine, server):
     with pytest.raises(BadRequestError, match=r"prompt 2: .*role"):
         bench(engine, ONE, ["fine", [{"role": "usr", "content": "b"}]])
+    with pytest.raises(BadRequestError, match="read_requests"):
+        bench(engine, ONE, [{"question": "a"}])
     assert bodies(server) == []

@@ -2,11 +2,13 @@
 
 from infermux_bench.api import bench, bench_async
 from infermux_bench.loads import Concurrency, Limits, Rate, Sweep, Throughput
+from infermux_bench.plan import BenchOptions
 from infermux_bench.prompts import Synthetic
 from infermux_bench.report import Report
 from infermux_bench.results import ClientLoad, ErrorKind, Run, Sample, Stats, SweepResult
 
 __all__ = [
+    "BenchOptions",
     "ClientLoad",
     "Concurrency",
     "ErrorKind",

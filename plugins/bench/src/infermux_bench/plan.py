@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from infermux import ConfigError, InferEngine, InferRequest, RequestConfig
+from infermux import ConfigError, ConfigLike, InferEngine, InferRequest, RequestLike
 from infermux_bench.loads import Limits, Load, Sweep, check_count, check_number
-from infermux_bench.prompts import Prompt, Synthetic, as_request
+from infermux_bench.prompts import Synthetic, as_request
 from infermux_bench.results import Run
 
 USUAL_SECONDS = 30.0
@@ -18,13 +18,13 @@ MOST_PROMPTS = 100_000
 
 Engines = InferEngine | Mapping[str, InferEngine]
 Loads = Load | Sequence[Load] | Sweep
-Prompts = Synthetic | Iterable[Prompt]
+Prompts = Synthetic | Iterable[RequestLike]
 
 
 class BenchOptions(TypedDict, total=False):
     """The keyword arguments of `bench`."""
 
-    config: RequestConfig | Mapping[str, Any] | None
+    config: ConfigLike | None
     requests: int | None
     """A run starts this many, and waits for them."""
     duration: float | None
@@ -46,7 +46,7 @@ class Plan:
     engines: Mapping[str, InferEngine]
     loads: Sequence[Load] | Sweep
     prompts: Synthetic | Sequence[InferRequest] = field(default_factory=Synthetic)
-    config: RequestConfig | Mapping[str, Any] | None = None
+    config: ConfigLike | None = None
     requests: int | None = None
     duration: float | None = None
     warmup: int = 0
@@ -104,7 +104,7 @@ def _listed(loads: Loads) -> Sequence[Load] | Sweep:
     return listed
 
 
-def _read(prompts: Iterable[Prompt], plan: Plan) -> list[InferRequest]:
+def _read(prompts: Iterable[RequestLike], plan: Plan) -> list[InferRequest]:
     if isinstance(prompts, str | bytes | os.PathLike | Mapping) or not isinstance(prompts, Iterable):
         raise ConfigError("prompts must be a Synthetic or a list of requests. For a file, pass read_requests(path).")
     most = MOST_PROMPTS

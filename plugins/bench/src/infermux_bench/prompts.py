@@ -4,15 +4,12 @@ import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from infermux import ChatMessage, InferRequest
+from infermux import BadRequestError, ChatMessage, InferRequest, RequestLike
 from infermux_bench.loads import check_count
 from infermux_bench.words import WORDS
 
 _MOST_TOKENS = 10_000_000
-
-Prompt = str | InferRequest | Sequence[ChatMessage | Mapping[str, Any]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,10 +52,17 @@ class Feed:
         return 0 if self._distinct is None else max(self._taken - self._distinct, 0)
 
 
-def as_request(prompt: Prompt) -> InferRequest:
+def as_request(prompt: RequestLike) -> InferRequest:
     if isinstance(prompt, InferRequest):
         return prompt
-    return InferRequest([ChatMessage(role="user", content=prompt)] if isinstance(prompt, str) else prompt)
+    if isinstance(prompt, str):
+        return InferRequest([ChatMessage(role="user", content=prompt)])
+    if not isinstance(prompt, Mapping):
+        return InferRequest([prompt] if isinstance(prompt, ChatMessage) else prompt)
+    try:
+        return InferRequest([prompt]) if "role" in prompt else InferRequest.from_dict(prompt)
+    except ValueError as error:
+        raise BadRequestError(f"a prompt is not a request: {error}. For rows, pass read_requests(rows).") from None
 
 
 def _made_up(shape: Synthetic, seed: str) -> Iterator[InferRequest]:
