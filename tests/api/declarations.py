@@ -1,8 +1,8 @@
 """A module's public names, written as a stub would have them.
 
 They are read from the source, since what `inspect` prints differs between versions of Python and of the dependencies.
-Whatever a user cannot see is left out, so that it may change: a private alias is replaced by what it stands for, and
-a constant by its value.
+Whatever a user cannot see is left out, so that it may change: a private alias is replaced by what it stands for,
+a private base by its members, and a constant by its value.
 """
 
 import ast
@@ -34,14 +34,14 @@ class Definition:
 
 
 def find(module, name):
-    """Where one of our modules got a name from, or None if that is outside the project."""
+    """Where one of our modules got a name from, or None for a module or a name from outside the project."""
     if not module.startswith("infermux"):
         return None
     if name in _by_name(_statements(module)):
         return Definition(module, name)
     for node in _statements(module):
         for alias in node.names if isinstance(node, ast.ImportFrom) else ():
-            if (alias.asname or alias.name) == name:
+            if (alias.asname or alias.name) == name and node.module != module:
                 return find(node.module, alias.name)
     return None
 
@@ -55,35 +55,67 @@ class Writer:
     def lines(self, definition):
         first = definition.nodes[0]
         if isinstance(first, ast.ClassDef):
-            return self._class(first, definition.module)
+            return self._class(definition)
         if isinstance(first, _FUNCTIONS):
             return self._function(definition.nodes, definition.module, "")
         if definition.name.isupper() or isinstance(first.value, ast.Call):
             return [definition.name]
         return [f"{definition.name} = {self._type(first.value, definition.module)}"]
 
-    def _class(self, node, module):
-        bases = [self._type(base, module) for base in node.bases] + [ast.unparse(each) for each in node.keywords]
+    def _class(self, definition):
+        node = definition.nodes[0]
+        bases, parts = self._lineage(definition)
+        bases += map(ast.unparse, node.keywords)
         lines = [f"@{ast.unparse(decorator)}" for decorator in node.decorator_list]
         lines.append(f"class {node.name}({', '.join(bases)})" if bases else f"class {node.name}")
-        members = _by_name(_flattened(node.body))
-        inherited = _inherited(module, node.name)
-        for name, nodes in members.items():
-            if not _is_public(name) or (name == "__init__" and node.name.startswith("_")):
+        members = {}
+        for part in parts:
+            members |= self._members(part)
+        for part in parts:
+            for name, line in self._instance_attributes(part):
+                members.setdefault(name, [line])
+        return lines + [line for member in members.values() for line in member]
+
+    def _lineage(self, definition):
+        """The bases that users can name; and the class, after the bases that they cannot, whose members it takes."""
+        bases, parts = [], [definition]
+        for base in definition.nodes[0].bases:
+            found = find(definition.module, ast.unparse(base))
+            if found and found not in self._exported:
+                further, hidden = self._lineage(found)
+                bases, parts = bases + further, hidden + parts
+            else:
+                bases.append(self._type(base, definition.module))
+        return bases, parts
+
+    def _members(self, definition):
+        members, inherited = {}, self._inherited(definition)
+        for name, nodes in _by_name(_flattened(definition.nodes[0].body)).items():
+            if not _is_public(name) or (name == "__init__" and definition.name.startswith("_")):
                 continue
             if not isinstance(nodes[0], _FUNCTIONS):
-                line = self._attribute(name, nodes[0], module)
-                lines += [] if name in inherited and line.endswith("...") else [f"    {line}"]
+                line = self._attribute(name, nodes[0], definition.module)
+                if name not in inherited or not line.endswith("..."):
+                    members[name] = [f"    {line}"]
             elif name not in inherited:
-                lines += self._function(nodes, module, "    ")
-        set_later = {}
-        for constructor in members.get("__init__", ()):
-            for each in ast.walk(constructor):
-                for name in _own_attributes(each):
-                    set_later.setdefault(name, getattr(each, "annotation", None))
-        for name in sorted(filter(_is_public, set_later.keys() - members.keys())):
-            lines.append(f"    self.{name}" + (f": {self._type(set_later[name], module)}" if set_later[name] else ""))
-        return lines
+                members[name] = self._function(nodes, definition.module, "    ")
+        return members
+
+    def _inherited(self, definition):
+        """How a plugin fills in the core's interface is its own affair."""
+        if definition.package == "infermux":
+            return set()
+        bases = getattr(importlib.import_module(definition.module), definition.name).__mro__
+        core = [base for base in bases if base.__module__.startswith("infermux.")]
+        return {name for base in core for name in (*vars(base), *inspect.get_annotations(base))} - {"__init__"}
+
+    def _instance_attributes(self, definition):
+        constructors = _by_name(definition.nodes[0].body).get("__init__", ())
+        assigned = [(name, node) for each in constructors for node in ast.walk(each) for name in _own_attributes(node)]
+        for name, node in sorted(assigned, key=lambda pair: pair[0]):
+            if _is_public(name):
+                kind = f": {self._type(node.annotation, definition.module)}" if isinstance(node, ast.AnnAssign) else ""
+                yield name, f"    self.{name}{kind}"
 
     def _attribute(self, name, node, module):
         if name == "options_class":  # its fields are the engine's keywords
@@ -155,15 +187,6 @@ class Writer:
         found = find(module, name)
         value = found and found not in self._exported and getattr(found.nodes[0], "value", None)
         return found if isinstance(value, ast.BinOp | ast.Subscript | ast.Name) else None
-
-
-def _inherited(module, name):
-    """How a plugin fills in the core's interface is its own affair."""
-    if module.partition(".")[0] == "infermux":
-        return set()
-    bases = getattr(importlib.import_module(module), name).__mro__[1:]
-    ours = [base for base in bases if base.__module__.startswith("infermux")]
-    return {each for base in ours for each in (*vars(base), *inspect.get_annotations(base))} - {"__init__"}
 
 
 def _default(node, module):

@@ -17,8 +17,11 @@ _MOST = 3
 class _Terms(TypedDict):
     speed: int
 
+class _Base:
+    def close(self): ...
+
 @dataclass
-class Job:
+class Job(_Base):
     name: _Text
     tries: int = field(default=_MOST, repr=False)
 
@@ -54,7 +57,8 @@ def record(tmp_path, monkeypatch):
         ("_MOST = 3", "_MOST = 4"),
         ("speed", "pace"),
         ("@dataclass", "@dataclass(frozen=True)"),
-        ("class Job", "class Job(Exception)"),
+        ("class _Base", "class _Base(Exception)"),
+        ("close", "shut"),
         ("tries", "attempts"),
         ("when", "time"),
         ("*, ", ""),
@@ -69,7 +73,7 @@ def test_a_change_that_users_could_see_is_recorded(record, old, new):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("_Text", "_Name"), ("_MOST", "_TRIES"), ("_stop", "_end"), ("= when", "= 0")]
+    ("old", "new"), [("_Text", "_Name"), ("_Base", "_Root"), ("_MOST", "_TRIES"), ("_stop", "_end"), ("= when", "= 0")]
 )
 def test_a_private_change_is_not(record, old, new):
     assert old in SOURCE

@@ -12,12 +12,14 @@ from infermux import (
     ChatCompletionResponse,
     ChatCompletionStreamResponse,
     ChatMessage,
+    ConfigLike,
     InferClient,
     InferEngine,
     InferError,
     InferRequest,
     OutputError,
     RequestConfig,
+    RequestLike,
     Router,
     Stream,
     Support,
@@ -32,13 +34,21 @@ class Person:
     name: str
 
 
+async def fresh_key() -> str:
+    return "key"
+
+
 def connecting() -> None:
+    connect("ollama", api_key=fresh_key, num_ctx=4096)
     assert_type(connect("vllm", base_url="http://gpu:8000", timeout=Timeout(total=5)), InferEngine)
     with InferClient("m", api_key=lambda: "key", timeout=30) as client:
         assert_type(client.with_options(max_retries=0), InferClient)
         assert_type(client.base_url, str)
         assert_type(client.options.max_retries, int)
         assert_type(Router([client, "vllm"], fallbacks={"spare": client}).options.cooldown, float)
+    connect("vllm", timeout="soon")  # type: ignore[arg-type]
+    connect("vllm", api_key=lambda: 3)  # type: ignore[arg-type]
+    InferClient(base_url=8000)  # type: ignore[arg-type]
     Router([3])  # type: ignore[list-item]
     Timeout(total="5")  # type: ignore[arg-type]
     infermux.conect("vllm")  # type: ignore[attr-defined]
@@ -52,12 +62,20 @@ def one_or_many(engine: InferEngine, history: list[ChatMessage], theirs: list[Ch
     assert_type(engine.infer(theirs), ChatCompletionResponse)
     assert_type(engine.infer(["Why?", InferRequest(history)]), list[ChatCompletionResponse])
     assert_type(engine.infer([history, history], concurrency=2), list[ChatCompletionResponse])
+    assert_type(engine.infer(history[0]), ChatCompletionResponse)
+    assert_type(engine.infer(message.text for message in history), list[ChatCompletionResponse])
+    assert_type(engine.infer(["Why?", {"messages": history}]), list[ChatCompletionResponse])
     engine.infer(3)  # type: ignore[call-overload]
     engine.infer("Why?", max_tokens=5)  # type: ignore[call-overload]
     engine.stream(["Why?", "How?"])  # type: ignore[list-item]
 
 
-def settings(engine: InferEngine) -> None:
+def wrapping(engine: InferEngine, request: RequestLike, config: ConfigLike) -> None:
+    assert_type(engine.infer(request, config), ChatCompletionResponse)
+
+
+def settings(engine: InferEngine, labels: list[Literal["yes", "no"]]) -> None:
+    RequestConfig(one_of=labels, stop=("\n",))
     engine.infer("Why?", RequestConfig(max_tokens=5, seed=OMIT, schema=Person))
     engine.infer("Why?", {"max_tokens": 5})
     RequestConfig(max_token=5)  # type: ignore[call-arg]
@@ -105,6 +123,7 @@ def other_questions(engine: InferEngine) -> None:
 
 
 def failures(error: InferError, wrong: OutputError) -> None:
+    assert_type(infermux.errors.QuotaError("spent").retry_after, float | None)
     assert_type(error.status, int | None)
     assert_type(error.retryable, bool)
     assert_type(error.partial, ChatCompletionResponse | None)

@@ -10,6 +10,7 @@ from starlette.responses import Response
 import infermux_ray
 from infermux import ChatCompletionResponse, InferEngine, InferRequest
 from infermux_anthropic import Anthropic
+from infermux_bench import Concurrency, Rate, Report, Stats, Synthetic, bench
 from infermux_gemini import Gemini
 from infermux_hosts import Azure
 from infermux_local import Ollama
@@ -37,6 +38,14 @@ async def a_route(engine: InferEngine, request: Request) -> Response:
     ask = read_chat(await read_json(request))
     assert_type(ask.requests, list[InferRequest])
     return respond(engine, ask)
+
+
+def load_testing(engine: InferEngine) -> None:
+    report = bench(engine, [Concurrency(4), Rate(2, poisson=True)], Synthetic(output_tokens=16), requests=16)
+    assert_type(report, Report)
+    assert_type(report.runs[0].ttft_ms, Stats | None)
+    bench(engine, 4)  # type: ignore[arg-type]
+    bench(engine, Concurrency(4), request=16)  # type: ignore[call-arg]
 
 
 def on_a_cluster(rows: Dataset) -> None:

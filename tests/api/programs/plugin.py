@@ -95,6 +95,12 @@ class Mistaken(HttpEngine):
     codec = Codec()  # type: ignore[abstract]
     supports = ("tools",)  # type: ignore[assignment]
 
+    def generate(self, call: Call) -> Iterator[int]:  # type: ignore[override]
+        yield 1
+
+    def count(self, call: Call) -> str:  # type: ignore[override]
+        return "1"
+
 
 class Tenant:
     @hookimpl

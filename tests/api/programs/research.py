@@ -2,22 +2,27 @@
 
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, assert_type
+from typing import Any, Unpack, assert_type
 
 from infermux import (
     Batches,
     BatchInfo,
     BatchResult,
     BulkError,
+    Cache,
     ChatCompletionResponse,
+    ChooseMethod,
     Conversation,
     Decision,
+    ErrorGroup,
     FileInfo,
     Files,
     InferEngine,
     InferError,
     InferRequest,
+    RequestLike,
     Result,
+    RunOptions,
     RunSummary,
     Transcript,
     Turn,
@@ -33,9 +38,9 @@ from infermux import (
 )
 
 
-def choosing(engine: InferEngine) -> None:
+def choosing(engine: InferEngine, method: ChooseMethod) -> None:
     assert_type(choose(engine, "Good?", ["yes", "no"], method="first_token"), Decision)
-    assert_type(choose(engine, "Stars?", range(1, 6)).probabilities, dict[str, float])
+    assert_type(choose(engine, "Stars?", range(1, 6), method=method).probabilities, dict[str, float])
     assert_type(choose(engine, ["Good?", "Red?"], ["yes", "no"]), list[Decision])
     assert_type(choose(engine, ["Good?", "Red?"], [["yes", "no"], ["red", "blue"]]), list[Decision])
     choose(engine, "Good?", ["yes", "no"], method="guess")  # type: ignore[call-overload]
@@ -47,24 +52,33 @@ def conversing(engine: InferEngine) -> None:
     assert_type(converse(engine, Conversation(["Hello"], system="Be brief.")), Transcript)
     assert_type(converse(engine, [["Hello"], Conversation(["Hello"])]), list[Transcript])
     assert_type(converse(engine, ["Hello"]).answers[0], ChatCompletionResponse | Decision)
+    assert_type(converse(engine, [{"role": "user", "content": "Hello"}]), Transcript)
+    assert_type(converse(engine, {"turns": ["Hello"]}), Transcript)
     converse(engine, ["Hello"], speakers="AB")  # type: ignore[call-overload]
 
 
 def iterating(engine: InferEngine, failure: BulkError) -> None:
     assert_type(next(read_requests("rows.csv", template="{review}")), InferRequest)
     for result in infer_iter(engine, read_requests("rows.csv"), ordered=False):
+        assert_type(result.request, RequestLike)
         assert_type(result.response, ChatCompletionResponse | None)
         assert_type(result.error, InferError | None)
     assert_type(failure.errors, dict[int, InferError])
+    print(failure.results[0].text)  # type: ignore[union-attr]
 
 
 def running(engine: InferEngine) -> None:
     summary = run(engine, Path("rows.csv"), output="out.csv", template="{review}", cache={})
     assert_type(summary.records(), list[dict[str, Any]])
     assert_type(summary.cost, float | None)
-    assert_type(summary.errors[0].count, int)
+    assert_type(summary.errors, list[ErrorGroup])
     run(engine, [{"review": "Good."}], outptu="out.csv")  # type: ignore[call-arg]
     run(engine, "rows.csv", max_cost="5")  # type: ignore[arg-type]
+
+
+def wrapping(engine: InferEngine, shared: Cache, **options: Unpack[RunOptions]) -> RunSummary:
+    options["cache"] = shared
+    return run(engine, "rows.csv", **options)
 
 
 def batching(engine: InferEngine) -> None:
@@ -73,6 +87,7 @@ def batching(engine: InferEngine) -> None:
     assert_type(batches.wait(batch.id), BatchInfo)
     assert_type(next(batches.results(batch)), BatchResult)
     assert_type(Files(engine).upload(b"{}"), FileInfo)
+    print(next(batches.results(batch)).response.text)  # type: ignore[union-attr]
     batches.create(["Why?"], window="24h")  # type: ignore[call-arg]
     Files(engine).list(order="newest")  # type: ignore[arg-type]
 
