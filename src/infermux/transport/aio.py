@@ -248,14 +248,21 @@ class _Reply(Reply):
             raise TimeoutError
         if content.at_eof():
             return b""
-        if not content.is_eof():  # at its end, the connection may be another reply's
-            watchdog.watch(content, until, content.total_bytes)
+        # `readany` handles each HTTP chunk by itself, for a tenth of a chunk's cost, so they are joined first.
+        pieces = content._buffer
         try:
-            return await content.readany()
+            while not (pieces or content.is_eof() or content.exception()):
+                watchdog.watch(content, until, content.total_bytes)
+                await content._wait("read")
+            if len(pieces) > 1:
+                joined = b"".join(pieces)
+                pieces.clear()
+                pieces.append(joined)
+            return content.read_nowait()
         except Exception as error:
             # aiohttp raises ahead of the bytes that came before the failure.
-            if data := b"".join(content._buffer)[content._buffer_offset :]:
-                content._buffer.clear()
+            if data := b"".join(pieces):
+                pieces.clear()
                 return data
             raise TimeoutError if isinstance(error, Expired) else failures.cut_off() from None
         finally:

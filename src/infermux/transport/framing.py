@@ -3,7 +3,7 @@
 Lines are split as bytes and only at CR and LF: a read may end inside a character, and JSON may hold a raw U+2028.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from infermux.errors import ProtocolError
 
@@ -64,7 +64,16 @@ class SseParser(_Lines):
         self._name = ""
         self._data: bytes | bytearray | None = None
 
-    def feed(self, data: bytes) -> Iterator[Event]:
+    def feed(self, data: bytes) -> Iterable[Event]:
+        # Most reads are whole events of one line each, and one split of those costs a third of going line by line.
+        between_events = self._data is None and not (self._rest or self._name or self._after_cr)
+        if between_events and data[:6] == b"data: " and data[-2:] == b"\n\n" and len(data) <= self._limit:
+            values = data[6:-2].split(b"\n\ndata: ")
+            if data.count(b"\n") == 2 * len(values) and b"\r" not in data:
+                return [("", value) for value in values if value.strip()]
+        return self._by_line(data)
+
+    def _by_line(self, data: bytes) -> Iterator[Event]:
         limit = self._limit
         for line in self._split(data):
             if not line:
@@ -111,4 +120,4 @@ class SseParser(_Lines):
 
     def unfinished(self) -> Iterator[Event]:
         """At the end of the body: the event that lacks its blank line, which may be cut short."""
-        return self.feed(b"\n\n\n")
+        return self._by_line(b"\n\n\n")
