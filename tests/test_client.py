@@ -1,6 +1,7 @@
 """InferClient and HttpEngine."""
 
 import hashlib
+import math
 
 import pytest
 
@@ -223,3 +224,11 @@ def test_paged_model_list(caller, server):
     assert [request.path for request in server.requests] == ["/v1/names", "/v1/names?after=2"]
     with pytest.raises(ProtocolError, match="does not end"):
         caller.call(engine, "get_model_list")
+
+
+@pytest.mark.parametrize("place", ["extra_body", "config", "endpoints"])
+def test_an_infinity_is_not_sent_as_null(place):
+    body = {"bias": [0.5, -math.inf]}
+    value = {"extra_body": body, "config": {"extra_body": body}, "endpoints": {"chat": {"extra_body": body}}}[place]
+    with pytest.raises(ConfigError, match=r"\['bias'\]\[1\] is -inf"):
+        InferClient("m", **{place: value})

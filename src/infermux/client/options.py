@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import attrs
 
 from infermux.engine.options import Options, at_least
+from infermux.engine.settings import check_finite
 from infermux.errors import ConfigError
 from infermux.protocol.record import unknown_name
 
@@ -58,6 +59,7 @@ def _check_endpoints(_: object, __: object, endpoints: Mapping[str, Mapping[str,
                 raise ConfigError(f"endpoints[{endpoint!r}]: {unknown_name('option', name, _ENDPOINT_OPTIONS)}")
             if not isinstance(value, Mapping):
                 raise ConfigError(f"endpoints[{endpoint!r}][{name!r}] must be a mapping.")
+            check_finite(value, f"endpoints[{endpoint!r}][{name!r}]")
 
 
 @attrs.frozen(kw_only=True)
@@ -77,7 +79,9 @@ class HttpOptions(Options):
     api_key_env: str | None = attrs.field(default=None, repr=False)
     headers: Mapping[str, str | None] | None = attrs.field(default=None, converter=_as_headers, repr=False)
     extra_query: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
-    extra_body: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
+    extra_body: Mapping[str, Any] | None = attrs.field(
+        default=None, validator=lambda _, field, value: check_finite(value, field.name), repr=False
+    )
     endpoints: Mapping[str, Mapping[str, Any]] | None = attrs.field(
         default=None, validator=_check_endpoints, repr=False
     )

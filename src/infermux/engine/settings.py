@@ -8,6 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from infermux.engine.hints import describe, matches
 from infermux.errors import ConfigError
+from infermux.protocol.jsontext import MAX_NESTING
 from infermux.protocol.record import unknown_name
 from infermux.protocol.request import OMIT, SETTINGS, RequestConfig
 
@@ -99,6 +100,8 @@ def _checked(name: str, value: Any) -> Any:
         raise invalid_setting(f"the setting {name} must be {describe(SETTING_TYPES[name])}, not {_shown(value)}.")
     if name == "logit_bias" and not all(map(math.isfinite, value.values())):
         raise invalid_setting("each logit_bias must be finite. To ban a token, use suppress_tokens.")
+    if name == "extra_body":
+        check_finite(value, name)
     if name in ("one_of", "regex", "grammar"):
         _check_constraint(name, value)
     if scalar is None:
@@ -109,6 +112,18 @@ def _checked(name: str, value: Any) -> Any:
         allowed = f"from {low} to {high}" if high < math.inf else f"{low} or more" if low > -math.inf else "finite"
         raise invalid_setting(f"the setting {name} must be {allowed}, not {value}.")
     return value if type(value) is int else scalar(value)
+
+
+def check_finite(value: Any, path: str, depth: int = 0) -> None:
+    """A NaN or an infinity would be sent as null."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise invalid_setting(f"{path} is {value}, which JSON cannot hold. Use a finite number.")
+    if isinstance(value, Mapping | list | tuple):
+        if depth > MAX_NESTING:
+            raise invalid_setting(f"extra_body is nested deeper than {MAX_NESTING} levels, or in itself. Flatten it.")
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            if not isinstance(item, str | int):
+                check_finite(item, f"{path}[{key!r}]", depth + 1)
 
 
 def _check_constraint(name: str, value: Any) -> None:
