@@ -28,9 +28,10 @@ if TYPE_CHECKING:
     from infermux.engine.capabilities import Capabilities, Maxima, Support
     from infermux.engine.intake import RequestLike
     from infermux.engine.metrics import InferStats, Metric
-    from infermux.engine.options import Options, Timeout
+    from infermux.engine.options import Options
     from infermux.engine.settings import ConfigLike
     from infermux.engine.streams import AsyncStream, Stream
+    from infermux.engine.time_limits import Timeout
     from infermux.engine.tools import tool
     from infermux.errors import (
         AuthenticationError,
@@ -216,9 +217,10 @@ _HOMES = {
     "engine.capabilities": ("Capabilities", "Maxima", "Support"),
     "engine.intake": ("RequestLike",),
     "engine.metrics": ("InferStats", "Metric"),
-    "engine.options": ("Options", "Timeout"),
+    "engine.options": ("Options",),
     "engine.settings": ("ConfigLike",),
     "engine.streams": ("AsyncStream", "Stream"),
+    "engine.time_limits": ("Timeout",),
     "engine.tools": ("tool",),
     "generation.choose": ("choose", "choose_async"),
     "generation.chooser": ("ChooseMethod", "Decision"),

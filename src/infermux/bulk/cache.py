@@ -7,7 +7,8 @@ import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, runtime_checkable
 
-from infermux.bulk.journal import Journal, Outcome, PendingRow
+from infermux.bulk.journal import Journal
+from infermux.bulk.journal_rows import Outcome, PendingRow
 from infermux.bulk.records import outcome_of
 from infermux.errors import ConfigError, InferError
 from infermux.protocol import jsontext

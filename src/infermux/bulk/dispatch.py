@@ -8,7 +8,8 @@ from infermux.bulk.budget import Budget
 from infermux.bulk.cache import SharedAnswers
 from infermux.bulk.collector import Collector
 from infermux.bulk.interrupts import Interrupts
-from infermux.bulk.journal import Journal, PendingRow
+from infermux.bulk.journal import Journal
+from infermux.bulk.journal_rows import PendingRow
 from infermux.bulk.ledger import Ledger
 from infermux.bulk.options import RunOptions
 from infermux.bulk.prices import Prices

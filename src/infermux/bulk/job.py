@@ -19,7 +19,8 @@ from infermux.bulk.cache import SharedAnswers
 from infermux.bulk.dispatch import Dispatch
 from infermux.bulk.examples import read_examples
 from infermux.bulk.interrupts import Interrupts
-from infermux.bulk.journal import Journal, Totals, disk_errors, journal_path
+from infermux.bulk.journal import Journal, disk_errors, journal_path
+from infermux.bulk.journal_rows import Totals
 from infermux.bulk.lock import locked
 from infermux.bulk.options import RunOptions, check
 from infermux.bulk.output import checked_path, refuse_foreign, stored_plan, write_output

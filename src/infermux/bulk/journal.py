@@ -7,9 +7,10 @@ import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from infermux.bulk.journal_format import APPLICATION_ID, SCHEMA, UPGRADES, VERSION
+from infermux.bulk.journal_rows import Outcome, PendingRow, PlannedRow, StoredStep, Totals
 from infermux.errors import ConfigError, InferError
 from infermux.protocol import jsontext
 
@@ -18,62 +19,6 @@ _BYTES_PER_ANSWER = 128 * 1024
 _PAGE = 32
 _JOINED = "rows LEFT JOIN outcomes USING (key, occurrence)"
 _UNBATCHED = "NOT EXISTS (SELECT 1 FROM batch_lines AS b WHERE b.key = rows.key AND b.occurrence = rows.occurrence)"
-
-
-class PlannedRow(NamedTuple):
-    """With a `problem`, a failure record, it has no key and is not sent."""
-
-    number: int
-    id: bytes
-    input: bytes
-    conversation: bytes | None
-    problem: bytes | None
-    key: bytes | None
-
-
-class PendingRow(NamedTuple):
-    number: int
-    input: bytes
-    key: bytes
-    occurrence: int
-    failure: str | None
-    """Of an earlier attempt."""
-    failed_in_this_run: bool = False
-
-
-class Outcome(NamedTuple):
-    key: bytes
-    occurrence: int
-    failure: str | None
-    prompt_tokens: int | None
-    completion_tokens: int | None
-    cost: float | None
-    record: bytes
-    message: bytes | None
-    """The reply in full, if it has data that only its provider understands."""
-
-
-class StoredStep(NamedTuple):
-    key: bytes
-    occurrence: int
-    number: int
-    request: bytes
-    """The key of the call itself."""
-    mode: str
-    cost: float | None
-    response: bytes
-
-
-class Totals(NamedTuple):
-    rows: int
-    succeeded: int
-    failed: int
-    invalid: int
-    """Of the failed, those that cannot be sent."""
-    prompt_tokens: int
-    completion_tokens: int
-    cost: float | None
-    dearest: float | None
 
 
 def journal_path(output: Path) -> Path:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from infermux.bulk import records
 from infermux.bulk.cache import SharedAnswers
-from infermux.bulk.journal import Journal, Outcome, PendingRow, StoredStep
+from infermux.bulk.journal import Journal
+from infermux.bulk.journal_rows import Outcome, PendingRow, StoredStep
 from infermux.bulk.prices import Prices
 from infermux.bulk.progress import Progress
 from infermux.bulk.records import Mode, Tally

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from infermux.bulk import records
-from infermux.bulk.journal import Journal, PlannedRow
+from infermux.bulk.journal import Journal
+from infermux.bulk.journal_rows import PlannedRow
 from infermux.bulk.layouts import AnswerColumns
 from infermux.bulk.work import Requests
 from infermux.errors import BadRequestError, ConfigError, InferError

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from infermux.bulk.journal import Outcome, PendingRow
+from infermux.bulk.journal_rows import Outcome, PendingRow
 from infermux.errors import InferError, OutputError
 from infermux.generation.chooser import Decision
 from infermux.generation.transcript import Answer, Transcript, as_text

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from infermux.bulk.budget import Budget
 from infermux.bulk.interrupts import Interrupts
-from infermux.bulk.journal import Journal, PendingRow
+from infermux.bulk.journal import Journal
+from infermux.bulk.journal_rows import PendingRow
 from infermux.bulk.ledger import Ledger, Step
 from infermux.bulk.progress import Progress
 from infermux.engine.base import InferEngine

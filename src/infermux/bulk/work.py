@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from infermux.bulk import identity
-from infermux.bulk.journal import PendingRow
+from infermux.bulk.journal_rows import PendingRow
 from infermux.bulk.prompts import Prompt, Prompter
 from infermux.engine.base import InferEngine
 from infermux.engine.call import Call

@@ -14,8 +14,8 @@ from infermux.client import refusals
 from infermux.client.address import parse_url
 from infermux.client.codec import Operation
 from infermux.client.secrets import MASK, Masker, is_secret_name
-from infermux.engine.exchange import DEFAULT_TIMEOUT
 from infermux.engine.retry import log
+from infermux.engine.time_limits import DEFAULT_TIMEOUT
 from infermux.errors import AuthenticationError, ConnectError, IncompleteResponseError, InferError, ProtocolError
 from infermux.protocol import ChatCompletionResponse, SentRequest, jsontext
 from infermux.runtime.base import NEVER, Runtime

@@ -15,9 +15,10 @@ from infermux.client.steps import follow
 from infermux.engine.base import InferEngine, listed
 from infermux.engine.call import Call, EmbedCall
 from infermux.engine.errands import deadline_for
-from infermux.engine.options import Options, TimeoutLike
+from infermux.engine.options import Options
 from infermux.engine.settings import ConfigLike
 from infermux.engine.source import Source
+from infermux.engine.time_limits import TimeoutLike
 from infermux.errors import ConfigError, ConnectError, InferError, NotFoundError, ProtocolError
 from infermux.protocol import Model, ModelList
 from infermux.protocol.record import unknown_name

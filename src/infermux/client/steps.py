@@ -14,7 +14,7 @@ from infermux.client.attempt import Attempt
 from infermux.client.codec import Operation, RawReply, Steps
 from infermux.client.source import DECODING_ERRORS
 from infermux.engine.errands import deadline_for, retried
-from infermux.engine.exchange import DEFAULT_TIMEOUT
+from infermux.engine.time_limits import DEFAULT_TIMEOUT
 from infermux.errors import BadRequestError, InferError
 from infermux.runtime.base import NEVER, Runtime, run_blocking
 from infermux.runtime.channel import call_blocking

@@ -24,9 +24,9 @@ from infermux.engine import estimate, relay, support
 from infermux.engine.assembler import Assembler
 from infermux.engine.call import Call, Output
 from infermux.engine.generators import as_infer_error
-from infermux.engine.options import Timeout
 from infermux.engine.retry import log, retry_delay
 from infermux.engine.source import Source
+from infermux.engine.time_limits import DEFAULT_TIMEOUT, timed_out
 from infermux.errors import IncompleteResponseError, InferError, InferTimeoutError, OutputError
 from infermux.limits.limiter import Ticket
 from infermux.protocol import ChatCompletionResponse, ChatCompletionStreamResponse
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from infermux.engine.base import InferEngine
     from infermux.engine.hooks import Watch
 
-DEFAULT_TIMEOUT = Timeout()
 _TAIL_WAIT = 2.0
 """Seconds to wait for usage after the last finish reason."""
 _MOST_HELD = 256
@@ -360,11 +359,3 @@ class Exchange:
         self._call, self._rejected = correction, error.response
         self._repairs += 1
         return True
-
-
-def timed_out(limit: str, limits: Timeout) -> InferTimeoutError:
-    what = {"total": "the call did not end", "first_token": "no output came", "idle": "no further output came"}[limit]
-    option = "timeout" if limit == "total" else f"Timeout({limit}=)"
-    return InferTimeoutError(
-        f"{what} within {getattr(limits, limit):g} s. To wait longer, raise {option}.", limit=limit
-    )

@@ -9,14 +9,10 @@ import attrs
 
 from infermux.engine.hints import describe, matches
 from infermux.engine.settings import as_config, merge, settings_of
+from infermux.engine.time_limits import Timeout, as_timeout
 from infermux.errors import ConfigError
 from infermux.protocol.record import unknown_name
 from infermux.protocol.request import SETTINGS, RequestConfig
-
-
-def _seconds(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-    if value is not None and not (matches(value, float) and value > 0):
-        raise ConfigError(f"the {field.name} time limit must be a number of seconds above 0, or None; got {value!r}.")
 
 
 def _positive(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
@@ -30,35 +26,6 @@ def at_least(minimum: float) -> Any:
             raise ConfigError(f"the option {field.name} must be {minimum} or more, not {value}.")
 
     return validate
-
-
-@attrs.frozen
-class Timeout:
-    """Time limits in seconds; None is no limit. The defaults suit a model that thinks in silence for ten minutes."""
-
-    connect: float | None = attrs.field(default=10, validator=_seconds)
-    """For each attempt to connect."""
-    first_token: float | None = attrs.field(default=1200, validator=_seconds)
-    """From sending until the first output, or until the whole reply if it is not streamed. Pings are not output."""
-    idle: float | None = attrs.field(default=900, validator=_seconds)
-    """For more output, counted only while the caller waits for it."""
-    total: float | None = attrs.field(default=None, validator=_seconds)
-    """For the whole call, over all attempts."""
-
-
-TimeoutLike = float | Timeout | Mapping[str, float | None]
-"""A number is the `total`, and lifts the limits on waiting for output."""
-
-
-def _as_timeout(value: Any) -> Timeout | None:
-    if value is None or isinstance(value, Timeout):
-        return value
-    if not isinstance(value, Mapping):
-        return Timeout(first_token=None, idle=None, total=value)
-    for name in value:
-        if name not in attrs.fields_dict(Timeout):
-            raise ConfigError(unknown_name("time limit", name, attrs.fields_dict(Timeout)))
-    return Timeout(**value)
 
 
 def _as_config(value: Any) -> RequestConfig | None:
@@ -91,7 +58,7 @@ class Options:
 
     model: str | None = None
     config: RequestConfig | None = attrs.field(default=None, converter=_as_config)
-    timeout: Timeout | None = attrs.field(default=None, converter=_as_timeout)
+    timeout: Timeout | None = attrs.field(default=None, converter=as_timeout)
     max_retries: int = attrs.field(default=2, validator=at_least(0))
     max_retry_wait: float = attrs.field(default=120, validator=at_least(0))
     """A server that asks for a longer wait than this gets no retry."""

@@ -13,7 +13,7 @@ from infermux.client.engine import HttpEngine
 from infermux.client.openai_codec import OpenAICodec
 from infermux.engine import settings
 from infermux.engine.base import InferEngine
-from infermux.engine.options import Timeout
+from infermux.engine.time_limits import Timeout
 from infermux.errors import (
     AuthenticationError,
     BadRequestError,

@@ -14,7 +14,8 @@ from infermux.engine.base import InferEngine
 from infermux.engine.call import Call, EmbedCall
 from infermux.engine.capabilities import Capabilities, Maxima, Support
 from infermux.engine.errands import deadline_for
-from infermux.engine.exchange import DEFAULT_TIMEOUT, Exchange, Queueing
+from infermux.engine.exchange import Exchange, Queueing
+from infermux.engine.time_limits import DEFAULT_TIMEOUT
 from infermux.errors import ConfigError, InferError, UnsupportedError
 from infermux.protocol import OMIT, ModelList
 from infermux.protocol.record import unknown_name
