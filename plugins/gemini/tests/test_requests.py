@@ -1,3 +1,4 @@
+import json
 import logging
 import pickle
 
@@ -18,6 +19,7 @@ from infermux import (
 )
 from infermux.testing import Reply
 from plugins.gemini.tests.documents import WEATHER, answering, error
+from tests.support.programs import run_cli
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -257,3 +259,22 @@ def test_nothing_to_answer(server, engine, messages):
     with pytest.raises(BadRequestError, match="empty"):
         engine.infer(messages)
     assert not server.requests
+
+
+def test_vectors_of_one_task_type_are_not_reused_for_another(server, tmp_path):
+    server.script(*(Reply.json({"embeddings": [{"values": [number]}]}) for number in (1, 2)))
+    command = [
+        "embed",
+        "a",
+        "-m",
+        "gemini:gemini-embedding-001",
+        "--base-url",
+        server.url,
+        "-o",
+        tmp_path / "out.jsonl",
+    ]
+    vectors = []
+    for task in ("RETRIEVAL_QUERY", "RETRIEVAL_QUERY", "CLUSTERING"):
+        assert run_cli(*command, "--option", "api_key=k", "--option", f"task_type={task}").returncode == 0
+        vectors.append(json.loads((tmp_path / "out.jsonl").read_text())["embedding"])
+    assert vectors == [[1], [1], [2]]

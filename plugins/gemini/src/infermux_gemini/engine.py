@@ -36,6 +36,7 @@ _EMBEDDER = Capabilities(yes=["embeddings", "count_tokens"], no=["chat"])
 @attrs.frozen(kw_only=True)
 class GeminiOptions(HttpOptions):
     per_call: ClassVar[frozenset[str]] = HttpOptions.per_call | {"task_type"}
+    shapes_answers: ClassVar[frozenset[str]] = HttpOptions.shapes_answers | {"task_type"}
 
     task_type: str | None = None
     """What embeddings are for, such as RETRIEVAL_QUERY. It goes with each text, where `extra_body` cannot reach."""
