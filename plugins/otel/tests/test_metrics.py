@@ -20,6 +20,8 @@ def three_chunks():
 
 
 def test_names_units_and_bounds_are_the_conventions(server, sdk, engine):
+    pytest.importorskip("opentelemetry.semconv.version", minversion="0.67b0")  # the conventions that it follows
+
     class Units(NoOpMeter):
         def create_histogram(self, name, unit, **_):
             return name, unit

@@ -66,6 +66,7 @@ def test_a_call_has_the_conventions_attributes(server, sdk, engine, caller):
 
 
 def test_every_name_is_in_the_conventions_package(server, sdk, engine):
+    pytest.importorskip("opentelemetry.semconv.version", minversion="0.67b0")  # the conventions that it follows
     engine = engine.with_options(hooks=[sdk.hook(capture_content=True)])
     server.script(Reply.json(WHOLE), "{}")
     settings = {"max_tokens": 9, "temperature": 1, "top_p": 1, "top_k": 4, "stop": "END", "seed": 0, "n": 2}
@@ -80,6 +81,7 @@ def test_every_name_is_in_the_conventions_package(server, sdk, engine):
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "azure", "mistral", "groq", "deepseek"])
 def test_providers_have_their_well_known_names(sdk, provider):
+    pytest.importorskip("opentelemetry.semconv.version", minversion="0.67b0")  # the conventions that it follows
     type("Named", (FakeEngine,), {"name": provider})(hooks=[sdk.hook()]).infer("hi")
     attributes = sdk.span.attributes
     assert attributes["gen_ai.provider.name"] in {one.value for one in gen_ai_attributes.GenAiProviderNameValues}
