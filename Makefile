@@ -7,7 +7,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml)
-EVERYTHING := -e '.[http2,files,cost]' $(PLUGINS:%=-e %)
+EXTRAS := http2,files,cost
+EVERYTHING := -e '.[$(EXTRAS)]' $(PLUGINS:%=-e %)
 QUICK := -q --numprocesses=auto --maxprocesses=8
 LOWEST := $(VENV)/lowest
 
@@ -63,12 +64,13 @@ $(VENV)/.test: $(VENV)/.core
 	$(INSTALL) $(EVERYTHING) --group test
 	@touch $@
 
-# What the core and the plugins declare is held at its lower bound. The tests' own tools are the newest that fit.
+# What the core and the plugins declare is held at its lower bound. All else is the newest that fits.
 $(VENV)/.lowest: $(VENV)/.uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct $(EVERYTHING)
-	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/pins.txt
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt --group test
+	printf -- '-e %s\n' '.[$(EXTRAS)]' $(PLUGINS:%=./%) \
+	  | $(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --annotation-style line - -o $(LOWEST)/all.txt
+	grep '==.*# via.*infermux' $(LOWEST)/all.txt >$(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt $(EVERYTHING) --group test
 	@touch $@
 
 $(VENV)/.lint $(VENV)/.live $(VENV)/.package $(VENV)/.uv $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core
