@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from infermux import IncompleteResponseError, InferClient, InferTimeoutError, Timeout
+from infermux import IncompleteResponseError, InferClient, InferTimeoutError, ProtocolError, Timeout
 from infermux.testing import HANG, Pause, Reply
 from infermux.transport.chunked import Dechunker
 from tests.support.wire import END, text
@@ -35,12 +35,22 @@ def test_extensions_and_trailers(caller, server):
     assert caller.streamed(InferClient("m", base_url=server.url), "hi").text == "ab"
 
 
-@pytest.mark.parametrize("junk", [b"oops\r\n", b"-5\r\n", b"5" * 20_000], ids=["word", "negative", "endless"])
-def test_a_broken_size_keeps_what_came_before(server, junk):
-    server.script(Reply.raw(HEAD + chunk(text("paid for")) + junk, HANG))
+@pytest.mark.parametrize("junk", [b"oops\r\n", b"-5\r\n", b"5" * 100_000], ids=["word", "negative", "endless"])
+def test_a_broken_size_keeps_what_came_before(caller, server, junk):
+    server.script(Reply.raw(HEAD + chunk(text("paid for")), Pause(0.2), junk, HANG))
     with pytest.raises(IncompleteResponseError) as caught:
-        list(InferClient("m", base_url=server.url, timeout=10).stream("hi"))
+        caller.collect(InferClient("m", base_url=server.url, timeout=20), "hi")
     assert caught.value.partial.text == "paid for"
+
+
+def test_size_limits_do_not_depend_on_how_much_arrives_at_once(caller, server):
+    burst = Reply.raw(HEAD + chunk(text("a")) * 100 + chunk(END) + b"0\r\n\r\n")
+    server.script(burst, burst)
+    engine = InferClient("m", base_url=server.url, max_body_bytes=1000)
+    assert caller.streamed(engine, "hi").text == "a" * 100
+    with pytest.raises(ProtocolError, match="max_stream_bytes") as caught:
+        caller.collect(engine.with_options(max_stream_bytes=len(text("a")) * 10), "hi")
+    assert caught.value.partial.text == "a" * 10
 
 
 def test_a_short_limit_holds_on_a_connection_that_had_a_long_one(caller, server):

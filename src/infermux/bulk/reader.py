@@ -25,7 +25,8 @@ def read_requests(
 ) -> Iterator[InferRequest]:
     """Lazily, the request for each row of anything that `run` reads, with the row as its `metadata`.
 
-    A row that gives no request raises an error that names its line.
+    A row that gives no request raises an error that names its line. A request names no model, so the one in a
+    line of a batch file is only in `metadata`.
     """
     prompter = Prompter(template=template, system=system, raw=raw, media_root=media_root)
     with read_rows(

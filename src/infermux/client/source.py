@@ -63,18 +63,22 @@ class HttpSource(Source):
         if self._parser is None:
             data = self._gather(data)
             if self._parser is None:
+                if self._size > self._engine.options.max_body_bytes:
+                    raise self._attempt.too_long("max_body_bytes")
                 return ()
-        if self._size > self._engine.options.max_stream_bytes:
-            raise self._attempt.too_long("max_stream_bytes")
+        if (excess := self._size - self._engine.options.max_stream_bytes) > 0:
+            return self._last_outputs(self._parser.feed(data[:-excess]))
         if not self._has_events:
             self._watch_head(data)
         return self._outputs(self._parser.feed(data))
 
+    def _last_outputs(self, within_limit: Iterable[Event]) -> Iterator[Output]:
+        yield from self._outputs(within_limit)
+        raise self._attempt.too_long("max_stream_bytes")
+
     def _gather(self, data: bytes) -> bytes:
         """Keep the bytes until it is clear what they are. If they are a stream, choose its parser and return them."""
         options, body = self._engine.options, self._body
-        if self._size > options.max_body_bytes:
-            raise self._attempt.too_long("max_body_bytes")
         body += data
         self._is_document |= self._engine.codec.framing == "sse" and body.startswith(b"{")
         if self._is_document:

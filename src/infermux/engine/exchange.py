@@ -66,7 +66,7 @@ class Exchange:
         self._ticket: Ticket | None = None
         self._source: Source | None = None
         self.error: InferError | None = None
-        self._started = 0.0
+        self._started = self._until = 0.0
         self._attempts = 0
         self._closed = False
         self._delivered = False
@@ -181,7 +181,8 @@ class Exchange:
     async def _connect(self) -> None:
         self._source = self._engine._source(self._call._for_provider(), self._runtime)
         now = time.monotonic()
-        await self._source.open(min(now + self._allowance, self._call.deadline))
+        self._until = min(now + self._allowance, self._call.deadline)
+        await self._source.open(self._until)
         self._allowance -= time.monotonic() - now
 
     def _start_hooks(self) -> None:
@@ -212,6 +213,7 @@ class Exchange:
         until = began + self._allowance
         if until > self._call.deadline:
             until = self._call.deadline
+        self._until = until
         try:
             if began >= until:
                 raise TimeoutError
@@ -304,7 +306,8 @@ class Exchange:
         return response
 
     def _timed_out(self) -> InferTimeoutError:
-        limit = "total" if time.monotonic() >= self._call.deadline else self._limit
+        # The clock alone would mislead, since uvloop's timers may ring a little early.
+        limit = "total" if max(time.monotonic(), self._until) >= self._call.deadline else self._limit
         return timed_out(limit, self._limits)
 
     def _described(self, error: InferError) -> InferError:

@@ -37,7 +37,10 @@ class _BaseStream:
         return self._exchange.response or (error and error.partial) or self._exchange.so_far()
 
     def close(self) -> None:
-        """Stop the provider's work. Leaving a `with` block, or dropping the stream, does the same."""
+        """Stop the provider's work. Leaving a `with` block, or dropping the stream, does the same.
+
+        From another thread or task, it takes effect once the server has sent its headers. Cancelling does at once.
+        """
         self._exchange.close()
         self._chunks.clear()
 

@@ -53,7 +53,7 @@ class AiohttpTransport(Transport):
                 return _Reply(connection, watchdog, *await _ask(connection, watchdog, data, until), pool.replies)
             except BaseException as error:
                 if connection is not None:
-                    _hang_up(connection, watchdog)
+                    _hang_up(connection)
                 if isinstance(error, Expired) or (isinstance(error, TimeoutError) and left < connect_limit):
                     raise TimeoutError from None
                 if not isinstance(error, aiohttp.ClientError | HttpProcessingError | EofStream | OSError):
@@ -93,8 +93,7 @@ async def _ask(
         watchdog.awaited = None
 
 
-def _hang_up(connection: Connection, watchdog: Watchdog) -> None:
-    watchdog.stop()
+def _hang_up(connection: Connection) -> None:
     if connection.transport is not None:
         connection.transport.abort()
     connection.close()
@@ -183,10 +182,10 @@ class _Pool:
                 return connection, self._set_up(connection), False
             if not fresh:
                 return connection, known[1], True
-            _hang_up(connection, known[1])
+            _hang_up(connection)
 
     def _set_up(self, connection: Connection) -> Watchdog:
-        watchdog = Watchdog()
+        watchdog = Watchdog(connection.protocol)
         transport: Any = connection.transport
         if transport is not None:
             sock = transport.get_extra_info("socket")
@@ -203,8 +202,7 @@ class _Pool:
         for reply in list(self.replies):
             reply.close()
         # A polite TLS shutdown takes more turns than a loop that is ending has left.
-        for protocol, (_socket, watchdog) in list(self._sockets.items()):
-            watchdog.stop()
+        for protocol in list(self._sockets):
             if protocol.transport is not None:
                 protocol.transport.abort()
         await self._connector.close()
@@ -275,14 +273,12 @@ class _Reply(Reply):
 
     def _close(self) -> None:
         self._open.discard(self)
-        protocol, transport = self._connection.protocol, self._connection.transport
+        transport = self._connection.transport
         # A server may answer before it has read all of the request.
         if self._content.is_eof() and transport is not None and not transport.get_write_buffer_size():
             self._connection.release()
-            if protocol is None or protocol.transport is None:
-                self._watchdog.stop()
         else:
-            _hang_up(self._connection, self._watchdog)
+            _hang_up(self._connection)
             if not self._content.is_eof() and self._content.exception() is None:
                 self._content.set_exception(ConnectionAbortedError())
 

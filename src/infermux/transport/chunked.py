@@ -2,10 +2,10 @@
 
 import re
 
-_SIZE_LINE = re.compile(rb"(?:\r?\n)?([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
+_SIZE_LINE = re.compile(rb"(?:\r?\n)?[ \t]*([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
 """With the line break that ends the chunk before it."""
 _TRAILERS = re.compile(rb"(?:[^\r\n]+\r?\n)*\r?\n")
-_LONGEST_LINE = 8 * 1024
+_LONGEST_LINE = 64 * 1024
 
 
 class Dechunker:
@@ -37,5 +37,5 @@ class Dechunker:
             self.ended = _TRAILERS.match(self._rest) is not None
         else:
             self.broken = b"\n" in self._rest[2:]
-        self.broken |= len(self._rest) > _LONGEST_LINE
+        self.broken |= len(self._rest) > _LONGEST_LINE and not self.ended
         return b"".join(pieces)
