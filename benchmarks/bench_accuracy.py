@@ -3,7 +3,7 @@
 `scripted` reads a server whose delays and capacity are known, in a process of its own, and must be within 5%.
 `peer` puts the same prompts on one llama.cpp server with bench and with GuideLLM, and must be within 10%. The two take
 turns to go first, each figure is the median of the rounds, and the server's prompt cache is off.
-The exit status is 1 if a figure is out.
+The server's own log shows whether a difference is the tools' or the server's. The exit status is 1 if a figure is out.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,7 @@ TTFT, ITL, TOKENS, THOUGHTS = 200, 20, 21, 5
 LATENCY = TTFT + ITL * (TOKENS - 1)
 SLOTS = 12
 """Of the model "queued". Any other model has no limit."""
-PROMPT_TOKENS, OUTPUT_TOKENS, STREAMS = 32, 24, (1, 4)
+PROMPT_TOKENS, OUTPUT_TOKENS, STREAMS = 32, 12, (1, 4)
 COLUMNS = {
     "ttft_ms": "First token, ms",
     "ttfat_ms": "First answer token, ms",
@@ -83,7 +84,7 @@ def scripted(_):
     known = {"ttft_ms": TTFT, "ttfat_ms": TTFT + ITL * THOUGHTS, "itl_ms": ITL, "tpot_ms": ITL, "latency_ms": LATENCY}
     loads = {
         "One at a time": (Concurrency(1), 5),
-        "Concurrency 64": (Concurrency(64), 320),
+        "Concurrency 64": (Concurrency(64), 640),
         "Constant 50/s": (Rate(50), 150),
         "Poisson 50/s": (Rate(50, poisson=True), 150),
     }
@@ -105,7 +106,7 @@ def scripted(_):
 
 
 def peer(arguments):
-    figures = defaultdict(lambda: defaultdict(list))
+    figures, logged = (defaultdict(lambda: defaultdict(list)) for _ in range(2))
     with tempfile.TemporaryDirectory() as name, llama_server(folder := Path(name), arguments) as server:
         chance, prompts = random.Random(0), folder / "prompts.jsonl"
         texts = [" ".join(chance.choices(WORDS, k=PROMPT_TOKENS)) for _ in range(arguments.requests)]
@@ -115,7 +116,10 @@ def peer(arguments):
             engine.infer(texts[:2], {"max_tokens": 4})  # pages the weights in
         for number in range(arguments.rounds):
             for tool in (with_guidellm, with_bench)[:: -1 if number % 2 else 1]:
-                for streams, found in zip(STREAMS, tool(server.url, prompts, arguments), strict=True):
+                runs, count = list(tool(server.url, prompts, arguments)), arguments.requests
+                gaps = logged_gaps(folder)[-count * len(STREAMS) :]
+                for place, (streams, found) in enumerate(zip(STREAMS, runs, strict=True)):
+                    logged[streams][tool].append(statistics.mean(gaps[place * count : (place + 1) * count]))
                     for metric, value in found.items():
                         figures[f"Concurrency {streams}", metric][tool].append(value)
     rows = [
@@ -124,7 +128,17 @@ def peer(arguments):
     ]
     spread = max(max(values) / min(values) - 1 for by_tool in figures.values() for values in by_tool.values())
     print(f"From round to round, one tool's own figures differed by up to {spread:.0%}.\n")
+    for streams, by_tool in logged.items():
+        ours, theirs = (figure(statistics.median(by_tool[tool])) for tool in (with_bench, with_guidellm))
+        print(f"By the server's own log, inter-token ms at concurrency {streams} were {ours} / {theirs}.\n")
     return show("GuideLLM", rows, 0.10)
+
+
+def logged_gaps(folder):
+    """Each request's mean gap by llama.cpp's own clock, which starts at the first token."""
+    [log] = folder.glob("*.log")
+    found = re.findall(r"(?<!prompt) eval time = +([\d.]+) ms / +(\d+) tokens", log.read_text(errors="replace"))
+    return [float(ms) / (int(tokens) - 1) for ms, tokens in found if int(tokens) > 1]
 
 
 def llama_server(folder, arguments):
@@ -216,7 +230,7 @@ def main():
     against.add_argument("--gguf", required=True, type=os.path.abspath)
     against.add_argument("--tokenizer", required=True, type=os.path.abspath, help="the model's folder, for GuideLLM")
     against.add_argument("--llama-server", default="llama-server")
-    against.add_argument("--requests", type=int, default=8)
+    against.add_argument("--requests", type=int, default=6)
     against.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     sys.exit(arguments.run(arguments))
