@@ -176,7 +176,8 @@ class _Scanner:
         line, cause, where = self._line, str(error), ""
         if isinstance(error, json.JSONDecodeError):
             cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-            if re.search(r",\s*[}\]]\Z", self._buffer[max(self._at, error.pos - 80) : error.pos + 1]):
+            near = self._buffer[max(self._at, error.pos - 80) : error.pos + 1]
+            if "trailing comma" in cause or re.search(r",\s*[}\]]\Z", near):  # Python says so since 3.13
                 cause = "a comma before the closing bracket"
             where = f", after {printable(self._buffer[max(self._at, error.pos - 30) : error.pos])!r}"
             where = where if error.pos > self._at else ""
