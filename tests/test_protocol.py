@@ -99,6 +99,7 @@ def test_a_sync_call_loads_no_event_loop(server):
     program = """
         import sys, infermux
         infermux.InferClient(base_url=sys.argv[1], model="m").infer("hi")
-        print({"aiohttp", "asyncio", "cattrs", "pluggy", "tqdm"} & set(sys.modules))
+        unneeded = {f"infermux.protocol.{name}" for name in ("batches", "bodies", "completions")}
+        print({"aiohttp", "asyncio", "cattrs", "pluggy", "tqdm", *unneeded} & set(sys.modules))
     """
     assert run_program(program, server.url) == "set()"

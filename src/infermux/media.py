@@ -16,31 +16,28 @@ Kind = Literal["image", "audio", "video", "document"]
 
 MOST_BYTES: Final = 100 * 2**20
 _SIGNATURES = [
-    (re.compile(start, re.DOTALL), media_type)
-    for start, media_type in [
-        (rb"\x89PNG\r\n\x1a\n", "image/png"),
-        (rb"\xff\xd8\xff", "image/jpeg"),
-        (rb"GIF8[79]a", "image/gif"),
-        (rb"RIFF....WEBP", "image/webp"),
-        (rb"BM....\0\0\0\0", "image/bmp"),
-        (rb"II\*\0|MM\0\*", "image/tiff"),
-        (rb"....ftypavi[fs]", "image/avif"),
-        (rb"....ftyp(hei[cx]|mif1)", "image/heic"),
-        (rb"RIFF....WAVE", "audio/wav"),
-        (rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", "audio/mpeg"),
-        (rb"\xff[\xf0\xf1\xf8\xf9]", "audio/aac"),
-        (rb"fLaC", "audio/flac"),
-        (rb"OggS", "audio/ogg"),
-        (rb"FORM....AIF[FC]", "audio/aiff"),
-        (rb"....ftypM4[AB] ", "audio/mp4"),
-        (rb"....ftypqt  ", "video/quicktime"),
-        (rb"....ftyp", "video/mp4"),
-        (rb"\x1a\x45\xdf\xa3.{0,60}webm", "video/webm"),
-        (rb"\x1a\x45\xdf\xa3", "video/x-matroska"),
-        (rb"RIFF....AVI ", "video/x-msvideo"),
-        (rb"\0\0\x01[\xb3\xba]", "video/mpeg"),
-        (rb".{0,64}%PDF-", "application/pdf"),
-    ]
+    (rb"\x89PNG\r\n\x1a\n", "image/png"),
+    (rb"\xff\xd8\xff", "image/jpeg"),
+    (rb"GIF8[79]a", "image/gif"),
+    (rb"RIFF....WEBP", "image/webp"),
+    (rb"BM....\0\0\0\0", "image/bmp"),
+    (rb"II\*\0|MM\0\*", "image/tiff"),
+    (rb"....ftypavi[fs]", "image/avif"),
+    (rb"....ftyp(hei[cx]|mif1)", "image/heic"),
+    (rb"RIFF....WAVE", "audio/wav"),
+    (rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", "audio/mpeg"),
+    (rb"\xff[\xf0\xf1\xf8\xf9]", "audio/aac"),
+    (rb"fLaC", "audio/flac"),
+    (rb"OggS", "audio/ogg"),
+    (rb"FORM....AIF[FC]", "audio/aiff"),
+    (rb"....ftypM4[AB] ", "audio/mp4"),
+    (rb"....ftypqt  ", "video/quicktime"),
+    (rb"....ftyp", "video/mp4"),
+    (rb"\x1a\x45\xdf\xa3.{0,60}webm", "video/webm"),
+    (rb"\x1a\x45\xdf\xa3", "video/x-matroska"),
+    (rb"RIFF....AVI ", "video/x-msvideo"),
+    (rb"\0\0\x01[\xb3\xba]", "video/mpeg"),
+    (rb".{0,64}%PDF-", "application/pdf"),
 ]
 _HEAD = 72
 _AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/mp4": "m4a"}
@@ -191,7 +188,7 @@ def _all_of(file: Any) -> bytes:
 
 
 def _sniffed(head: bytes) -> str | None:
-    return next((media_type for start, media_type in _SIGNATURES if start.match(head)), None)
+    return next((media_type for start, media_type in _SIGNATURES if re.match(start, head, re.DOTALL)), None)
 
 
 def _kind_of(media_type: str) -> Kind:

@@ -8,7 +8,6 @@ from infermux.client.address import parse_base_url, with_host_and_port
 from infermux.client.builder import RequestBuilder
 from infermux.client.codec import Codec, Steps
 from infermux.client.connections import Connections
-from infermux.client.dialects import BatchDialect, FileDialect
 from infermux.client.options import ApiKey, HttpOptions
 from infermux.client.source import DECODING_ERRORS, HttpSource
 from infermux.client.steps import follow
@@ -24,6 +23,9 @@ from infermux.protocol import Model, ModelList
 from infermux.protocol.record import unknown_name
 from infermux.runtime.base import NEVER, Runtime
 from infermux.transport.base import HttpRequest
+
+if TYPE_CHECKING:
+    from infermux.client.dialects import BatchDialect, FileDialect
 
 _MOST_PAGES = 1000
 _MOST_DESCRIBED = 256
@@ -41,8 +43,8 @@ class HttpEngine(InferEngine):
     default_api_key_env: ClassVar[str | tuple[str, ...] | None] = None
     """Of several, the first that is set."""
     requires_key: ClassVar[bool] = False
-    batch_dialect: BatchDialect | None = None
-    file_dialect: FileDialect | None = None
+    batch_dialect: "BatchDialect | None" = None
+    file_dialect: "FileDialect | None" = None
 
     options: HttpOptions
     _RUNTIME_STATE = (*InferEngine._RUNTIME_STATE, "_address", "_connections", "_requests", "_listed", "_described")

@@ -14,7 +14,6 @@ from infermux.protocol import (
     ChatCompletionResponseStreamChoice,
     ChatCompletionStreamResponse,
     ChoiceLogprobs,
-    CompletionLogprobs,
     DeltaMessage,
     DeltaToolCall,
     Embedding,
@@ -147,6 +146,8 @@ def read_logprobs(logprobs: Any) -> ChoiceLogprobs | None:
     if type(logprobs) is not dict:
         return None
     if logprobs.get("tokens") and not logprobs.get("content"):
+        from infermux.protocol import CompletionLogprobs
+
         return CompletionLogprobs.from_dict(logprobs).to_chat()
     content = []
     for entry in logprobs.pop("content", None) or ():
@@ -204,6 +205,8 @@ def _text(value: Any) -> str | None:
 
 def _count(value: Any) -> int | None:
     """An odd count is not worth losing an answer for."""
+    if value is None or (type(value) is int and value >= 0):
+        return value
     if type(value) is str and value.isdecimal() and len(value) < 20:
         return int(value)
     return int(value) if type(value) in (int, float) and 0 <= value < math.inf else None

@@ -15,27 +15,28 @@ from infermux import errors
 from infermux.protocol import jsontext
 
 _MESSAGE_KEYS = ("message", "msg", "error_message", "errorMessage", "error_msg")
-_QUOTA = re.compile(
+# Patterns are compiled on first use, since most processes never meet an error.
+_QUOTA = (
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|billing_(not_active|error)"
     r"|billing_hard_limit"
 )
-_QUOTA_TEXT = re.compile(r"credit balance is too low|reached your specified (\w+ )?api usage limits")
-_CONTEXT = re.compile(
+_QUOTA_TEXT = r"credit balance is too low|reached your specified (\w+ )?api usage limits"
+_CONTEXT = (
     r"context[ _](length|size|window)|prompt is too long|exceeds the maximum number of tokens|max_model_len"
     r"|longer than the (model's )?maximum|maximum model length|`inputs` (tokens|must have less than)"
 )
-_NEVER_FITS = re.compile(r"request too large.{0,200}limit \d+, requested \d+")
-_BAD_KEY = re.compile(r"api.key (error|not valid|invalid)|invalid.api.key")
-_NO_MODEL = re.compile(r"model_not_found|is not in the model_list")
-_CALLERS_MISTAKE = re.compile(
+_NEVER_FITS = r"request too large.{0,200}limit \d+, requested \d+"
+_BAD_KEY = r"api.key (error|not valid|invalid)|invalid.api.key"
+_NO_MODEL = r"model_not_found|is not in the model_list"
+_CALLERS_MISTAKE = (
     r"input is not supported|not_supported_error|json\.exception|jinja exception"
     r"|failed to parse (messages|tools|grammar|tool call arguments)"
 )
 _STATUS_WORDS = [
-    (re.compile(r"rate.?limit|too.many.requests|resource.exhausted|slow_down"), 429),
-    (re.compile(r"authenticat|unauthori[sz]ed|permission"), 401),
-    (re.compile(r"not.?found.?error|^not_found\b"), 404),
-    (re.compile(r"invalid.?(request|argument)|bad.?request|validation|request_too_large"), 400),
+    (r"rate.?limit|too.many.requests|resource.exhausted|slow_down", 429),
+    (r"authenticat|unauthori[sz]ed|permission", 401),
+    (r"not.?found.?error|^not_found\b", 404),
+    (r"invalid.?(request|argument)|bad.?request|validation|request_too_large", 400),
 ]
 _BY_STATUS: dict[int, type[errors.InferError]] = {
     401: errors.AuthenticationError,
@@ -97,7 +98,7 @@ def classify(status: int, payload: Any, headers: Mapping[str, str]) -> errors.In
         request_id=body["request_id"] if isinstance(body.get("request_id"), str) else None,
         retry_after=_retry_delay_in(body) or retry_after(headers),
     )
-    if kind is errors.RateLimitError and _NEVER_FITS.search(words):
+    if kind is errors.RateLimitError and re.search(_NEVER_FITS, words):
         error.retryable = False
     advice = headers.get("x-should-retry", "").lower()
     if advice in ("true", "false") and kind is not errors.QuotaError:
@@ -106,16 +107,16 @@ def classify(status: int, payload: Any, headers: Mapping[str, str]) -> errors.In
 
 
 def _kind(status: int, codes: str, words: str, body: dict[str, Any]) -> type[errors.InferError]:
-    if _QUOTA.search(codes) or _QUOTA_TEXT.search(words) or _spent_for_the_day(body):
+    if re.search(_QUOTA, codes) or re.search(_QUOTA_TEXT, words) or _spent_for_the_day(body):
         return errors.QuotaError
     both = f"{codes} {words}"
-    if status in (400, 403, 413, 422, 500) and _CONTEXT.search(both):
+    if status in (400, 403, 413, 422, 500) and re.search(_CONTEXT, both):
         return errors.ContextLengthError
-    if status in (400, 500) and _BAD_KEY.search(both):
+    if status in (400, 500) and re.search(_BAD_KEY, both):
         return errors.AuthenticationError
-    if status in (400, 500) and _NO_MODEL.search(both):
+    if status in (400, 500) and re.search(_NO_MODEL, both):
         return errors.NotFoundError
-    if status in (500, 501) and _CALLERS_MISTAKE.search(both):
+    if status in (500, 501) and re.search(_CALLERS_MISTAKE, both):
         return errors.BadRequestError
     return _BY_STATUS.get(status, errors.BadRequestError if status < 500 else errors.ServerError)
 
@@ -154,7 +155,7 @@ def _status_in(body: dict[str, Any]) -> int | None:
 
 
 def _status_from(text: str) -> int | None:
-    return next((status for pattern, status in _STATUS_WORDS if pattern.search(text)), None)
+    return next((status for pattern, status in _STATUS_WORDS if re.search(pattern, text)), None)
 
 
 def _details(body: dict[str, Any]) -> list[dict[str, Any]]:

@@ -17,20 +17,22 @@ RequestLike = str | InferRequest | Messages | ChatMessage | Mapping[str, Any]
 
 ANY_ORIGIN = "*"
 """For an engine that passes a request on, and leaves every provider's data in it."""
+_SINGLE = (str, bytes, InferRequest, Mapping)
+_LISTS = (list, tuple)
 _REQUEST_FIELDS = frozenset(field.name for field in dataclasses.fields(InferRequest))
 _MESSAGE_FIELDS = frozenset(field.name for field in dataclasses.fields(ChatMessage))
 
 
 def one_or_many(requests: Any) -> tuple[Any, bool]:
     """The input with any iterator read, and whether it is a list of requests."""
-    if isinstance(requests, str | bytes | InferRequest | Mapping) or not isinstance(requests, Iterable):
+    if type(requests) is not list and (isinstance(requests, _SINGLE) or not isinstance(requests, Iterable)):
         return requests, False
     items = list(requests)
     return items, not any(map(_is_message, items))
 
 
 def _is_message(item: object) -> bool:
-    if isinstance(item, Mapping):
+    if type(item) is dict or isinstance(item, Mapping):
         return "messages" not in item and "prompt" not in item
     return isinstance(item, ChatMessage)
 
@@ -40,7 +42,7 @@ def as_request(request: Any) -> InferRequest:
         return request
     if isinstance(request, str):
         return InferRequest([ChatMessage(role="user", content=request)])
-    if isinstance(request, list | tuple):
+    if isinstance(request, _LISTS):
         return InferRequest(request)
     if _is_message(request) and (isinstance(request, ChatMessage) or "role" in request):
         return InferRequest([request])
@@ -59,13 +61,13 @@ def as_request(request: Any) -> InferRequest:
 def normalised(request: InferRequest, roles: Collection[str], origin: str) -> InferRequest:
     """A checked copy, without the data that another provider issued."""
     messages = request.messages
-    if not isinstance(messages, list | tuple) and messages is not None:
+    if not isinstance(messages, _LISTS) and messages is not None:
         raise BadRequestError(f"messages must be a list, not {_kind(messages)}. For a raw text, use prompt=.")
     if request.prompt is not None:
         _check_prompt(request)
     elif not messages:
         raise BadRequestError("the request is empty. Give it messages or a prompt.")
-    if request.tools is not None and not isinstance(request.tools, list | tuple):
+    if request.tools is not None and not isinstance(request.tools, _LISTS):
         raise BadRequestError(f"tools must be a list, not {_kind(request.tools)}.")
     turns = [_message(message, position, roles, origin) for position, message in enumerate(messages or ())]
     for turn in turns:
@@ -154,7 +156,7 @@ def _with_plain_parts(message: ChatMessage, position: int) -> ChatMessage:
     given = message.content
     if given is None and message.role == "assistant":
         return message
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, _LISTS):
         raise BadRequestError(f"messages[{position}].content must be text or a list of parts, not {_kind(given)}.")
     try:
         return dataclasses.replace(message, content=content.parts_of(given))

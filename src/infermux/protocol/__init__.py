@@ -1,13 +1,8 @@
 """The protocol types: standard dataclasses in OpenAI's shape."""
 
-from infermux.protocol.batches import BatchCounts, BatchInfo, BatchPage, BatchProblem, FileInfo, FilePage
-from infermux.protocol.bodies import ChatCompletionRequest, CompletionRequest, CountTokenRequest
-from infermux.protocol.completions import (
-    CompletionChoice,
-    CompletionLogprobs,
-    CompletionResponse,
-    CompletionStreamResponse,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from infermux.protocol.embeddings import Embedding, EmbeddingResponse, TokenCount
 from infermux.protocol.messages import (
     ChatMessage,
@@ -33,6 +28,16 @@ from infermux.protocol.response import (
     TopLogprob,
     UsageInfo,
 )
+
+if TYPE_CHECKING:
+    from infermux.protocol.batches import BatchCounts, BatchInfo, BatchPage, BatchProblem, FileInfo, FilePage
+    from infermux.protocol.bodies import ChatCompletionRequest, CompletionRequest, CountTokenRequest
+    from infermux.protocol.completions import (
+        CompletionChoice,
+        CompletionLogprobs,
+        CompletionResponse,
+        CompletionStreamResponse,
+    )
 
 __all__ = [
     "OMIT",
@@ -74,3 +79,16 @@ __all__ = [
     "TopLogprob",
     "UsageInfo",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """The types of batches and of servers, which a plain call need not wait for."""
+        if name not in __all__:
+            raise AttributeError(f"module 'infermux.protocol' has no attribute {name!r}")
+        home = "batches" if name.startswith(("Batch", "File")) else "bodies" if "Request" in name else "completions"
+        value = globals()[name] = getattr(import_module(f"infermux.protocol.{home}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
