@@ -71,6 +71,23 @@ def test_poisson_arrivals_have_exponential_gaps_that_follow_the_seed():
     assert gaps(2, 4) != pytest.approx(many[:3], abs=1e-4)
 
 
+@pytest.mark.parametrize(("requests", "warns"), [(3, True), (4, False)])
+def test_a_concurrency_that_too_few_requests_cannot_reach_is_pointed_out(engine, requests, warns):
+    assert warned(one_run(engine, Concurrency(4), requests=requests), "could be in flight, not 4") is warns
+
+
+@pytest.mark.parametrize(
+    ("rate", "options", "warns"),
+    [
+        (50, {"duration": 0.2, "seed": 937470437}, True),  # its first gap is ten times the mean
+        (1000, {"requests": 3, "seed": 937470437}, True),
+        (1000, {"requests": 60, "seed": 4}, False),
+    ],
+)
+def test_poisson_arrivals_that_fell_far_from_the_rate_are_pointed_out(engine, rate, options, warns):
+    assert warned(one_run(engine, Rate(rate, poisson=True), **options), "By chance") is warns
+
+
 def test_an_open_loop_counts_from_the_schedule_and_owns_up_to_being_late():
     class Stalls(InferEngine):
         async def generate(self, call):
@@ -179,6 +196,13 @@ def test_the_only_model_is_found_once_and_before_the_load(server):
         server.models = ["a", "b"]
         with pytest.raises(ConfigError, match="Choose one of: a, b"):
             one_run(engine)
+
+
+@pytest.mark.parametrize("path", ["", "/elsewhere"], ids=["empty", "404"])
+def test_a_server_that_lists_no_model_needs_its_name(server, path):
+    server.models = []
+    with InferClient(base_url=server.url + path) as engine, pytest.raises(ConfigError, match="lists none"):
+        one_run(engine)
 
 
 def test_no_target_is_loaded_if_one_is_down(engine, server):

@@ -143,3 +143,11 @@ def test_each_sign_of_a_busy_client_is_named(engine, cpu, stalled, slip, words):
     run.client = dataclasses.replace(run.client, cpu_share=cpu, stalled_share=stalled, slip_ms=stats([slip]))
     found = [warning for warning in cautions.about(run, repeats=0, warmup_errors=0) if "bottleneck" in warning]
     assert [words in warning for warning in found] == [True] * bool(words)
+
+
+def test_a_loop_that_spins_on_failures_does_not_blame_the_client(engine, server):
+    server.script(Reply.error(503))
+    run = one_run(engine, requests=3)
+    run.client, run.stopped_by = dataclasses.replace(run.client, cpu_share=1, stalled_share=0.5), "duration"
+    [warning] = cautions.about(run, repeats=0, warmup_errors=0)
+    assert warning.startswith("Most requests failed")

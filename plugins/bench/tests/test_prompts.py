@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from infermux import BadRequestError, InferRequest, RequestConfig
+from infermux.testing import Reply
 from infermux_bench import Concurrency, Synthetic, bench
 from plugins.bench.tests.scripts import ONE, SHORT, bodies, one_run, prompts_sent, warned
 
@@ -20,6 +21,12 @@ def test_synthetic_requests_have_the_lengths_asked_for(engine, server, raw):
 def test_ignore_eos_can_stay_unsent(engine, server, config):
     assert not one_run(engine, config=config).ignore_eos
     assert "ignore_eos" not in bodies(server)[0]
+
+
+@pytest.mark.parametrize(("message", "warns"), [("unknown field: ignore_eos", True), ("too long", False)])
+def test_a_refusal_of_ignore_eos_gets_its_remedy(engine, server, message, warns):
+    server.script(Reply.error(400, message))
+    assert warned(one_run(engine), "--set ignore_eos=false") is warns
 
 
 def test_no_two_prompts_share_a_first_word_across_warm_ups_and_runs(engine, server):

@@ -47,6 +47,16 @@ def test_a_search_with_no_answer_ends_and_says_so(search, verdict, runs, words):
     assert words in str(report)
 
 
+@pytest.mark.parametrize(("busy_above", "warns"), [(17, True), (20, False)])
+def test_the_finding_says_if_the_client_set_the_limit(search, tmp_path, busy_above, warns):
+    report = search(lambda rate: rate <= 17)
+    for run in report.runs:
+        run.client = dataclasses.replace(run.client, cpu_share=float((run.rate or 0) > busy_above), stalled_share=0)
+    report.save(tmp_path / "a.html")
+    shown = (str(report).splitlines()[-1], (tmp_path / "a.html").read_text(encoding="utf-8"))
+    assert ["bottleneck in the run that missed" in one for one in shown] == [warns] * 2
+
+
 def test_a_sweep_turns_back_when_the_server_refuses(engine, server):
     server.script(*["fine"] * 6, Reply.error(503))
     report = bench(engine, Sweep(), SHORT, limits=EASY, requests=1)

@@ -13,10 +13,11 @@ _GROWTH = 0.05
 _STEADILY = 0.7
 """The correlation above which growth is a trend, and not answers of different lengths."""
 _FEWEST_FOR_A_TREND = 8
+_OFF_RATE = 0.1
 
 
 def about(run: Run, *, repeats: int, warmup_errors: int) -> list[str]:
-    warnings = [*_about_client(run), *_about_load(run), *_about_tokens(run)]
+    warnings = [*_about_client(run), *_about_errors(run), *_about_arrivals(run), *_about_load(run), *_about_tokens(run)]
     if repeats:
         warnings.append(f"{repeats:,} of the prompts had been sent before, so a cache may have helped. Give more.")
     if warmup_errors:
@@ -39,21 +40,54 @@ def is_one_burst(run: Run) -> bool:
     return run.rate is not None and run.peak_in_flight > max(run.requests / 2, 1)
 
 
-def _about_client(run: Run) -> Iterator[str]:
+def client_signs(run: Run) -> list[str]:
+    """What shows that the client was a bottleneck."""
     client, signs = run.client, []
-    if client.cpu_share > _BUSY_SHARE:
+    if client.cpu_share > _BUSY_SHARE and not _spun(run):
         signs.append(f"it used {client.cpu_share:.0%} of a core")
-    if client.stalled_share > _STALLED_SHARE:
+    if client.stalled_share > _STALLED_SHARE and not _spun(run):
         signs.append(f"its loop was stalled for {client.stalled_share:.0%} of the run")
     if client.slip_ms is not None and client.slip_ms.p90 > _LATE_MS:
         signs.append(f"a tenth of the requests went {client.slip_ms.p90:,.0f} ms late or more")
     if any("too many open files" in (sample.message or "") for sample in run.samples):
         signs.append("it ran out of open files (ulimit -n)")
-    if signs:
+    return signs
+
+
+def _spun(run: Run) -> bool:
+    """Whether a closed loop mostly replaced failures, which keeps any client busy."""
+    return run.rate is None and run.errors > run.requests / 2
+
+
+def _about_client(run: Run) -> Iterator[str]:
+    if signs := client_signs(run):
         yield (
             f"The client was a bottleneck: {'; '.join(signs)}. The server may be faster than this shows. "
             "Give the client a core of its own, or share the load among several."
         )
+
+
+def _about_errors(run: Run) -> Iterator[str]:
+    if run.ignore_eos and any("ignore_eos" in kind.message for kind in run.error_kinds):
+        yield "The server refuses ignore_eos. Leave it out with --set ignore_eos=false, or the same in config."
+    if _spun(run) and run.stopped_by == "duration":
+        yield "Most requests failed, and each was replaced at once. To end such a run early, set a highest error rate."
+
+
+def _about_arrivals(run: Run) -> Iterator[str]:
+    """Whether the server got the load that the run is named after."""
+    if run.concurrency is not None and run.stopped_by == "requests" and run.requests < run.concurrency:
+        yield f"No more than {run.requests:,} could be in flight, not {run.concurrency:,}. Give more requests."
+    if run.load != "poisson" or run.rate is None:
+        return
+    if run.stopped_by == "duration":
+        offered = run.requests / run.duration_s
+    elif run.stopped_by == "requests" and run.requests > 1:
+        offered = (run.requests - 1) / run.samples[-1].start_s
+    else:
+        return
+    if abs(offered / run.rate - 1) > _OFF_RATE:
+        yield f"By chance, {offered:,.2f} requests came each second, not {run.rate:g}. Run for longer."
 
 
 def _about_load(run: Run) -> Iterator[str]:
@@ -63,8 +97,8 @@ def _about_load(run: Run) -> Iterator[str]:
         yield "Most requests were in flight at once, so this does not show that the server keeps up. Run for longer."
     if run.unfinished > run.requests / 10:
         yield (
-            f"{run.unfinished:,} of {run.requests:,} requests were cut off, and the latencies and requests/s leave "
-            "them out. Run for longer, or stop by count."
+            f"{run.unfinished:,} of {run.requests:,} requests were cut off. The latencies and requests/s leave them "
+            "out, and tokens/s has an estimate of their tokens. Run for longer, or stop by count."
         )
     if again := sum(sample.attempts > 1 for sample in run.samples):
         yield f"{again:,} of the requests took several attempts, by a router's failover or a repair. All are timed."

@@ -29,7 +29,7 @@ def html(runs: Sequence[Run], sweeps: Sequence[SweepResult]) -> str:
     add(body, "h1", "Load test")
     _add_legend(body, targets, runs)
     for found in sweeps:
-        add(body, "p", text.finding(found), kind="finding")
+        add(body, "p", text.finding(found, runs), kind="finding")
     if doubted := sum(bool(run.warnings or run.errors) for run in runs):
         add(body, "p", f"Runs with errors or warnings: {doubted} of {len(runs)}. See each run below.", kind="warning")
     _add_charts(body, targets, runs)

@@ -12,6 +12,7 @@ from infermux import (
     InferEngine,
     InferError,
     InferRequest,
+    NotFoundError,
     Router,
 )
 from infermux_bench.plan import Plan
@@ -93,11 +94,16 @@ async def _reached(engine: InferEngine) -> InferEngine:
             return engine
         names = (await engine.get_model_list_async()).ids
     except InferError as error:
-        # A server may answer for a model that it does not list, or have no list.
-        if isinstance(error, ConnectError | ConfigError) or (engine.model is None and isinstance(engine, HttpEngine)):
+        if isinstance(error, ConnectError | ConfigError):
             raise
-        return engine
-    if len(names) != 1:
-        listed = ", ".join(names[:_MOST_NAMED]) or "(the list is empty)"
+        if engine.model is not None or not isinstance(engine, HttpEngine):
+            return engine  # a server may answer for a model that it does not list, or have no list
+        if not isinstance(error, NotFoundError):
+            raise
+        names = []
+    if not names:
+        raise ConfigError(f"no model was named, and {engine.base_url} lists none. Name one, or check the base URL.")
+    if len(names) > 1:
+        listed = ", ".join(names[:_MOST_NAMED])
         raise ConfigError(f"no model was named, and {engine.base_url} has {len(names)}. Choose one of: {listed}.")
     return engine.with_options(model=names[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from infermux_bench import cautions
 from infermux_bench.results import LoadKind, Run, Stats, SweepResult
 
 Rows = list[list[str]]
@@ -100,7 +101,14 @@ def overview(runs: Sequence[Run]) -> Rows:
     return rows
 
 
-def finding(found: SweepResult) -> str:
+def finding(found: SweepResult, runs: Sequence[Run]) -> str:
+    swept = (run for run in runs if run.sweep and run.target == found.target)
+    if any(run.meets_limits is False and run.rate == found.missed_rate and cautions.client_signs(run) for run in swept):
+        return f"{_rates(found)} The client was a bottleneck in the run that missed, so the server may take more."
+    return _rates(found)
+
+
+def _rates(found: SweepResult) -> str:
     if found.highest_rate is None:
         lowest = "" if found.missed_rate is None else f", down to {found.missed_rate:g} requests/s"
         return f"{found.target}: no rate was shown to meet the limits{lowest}."
@@ -118,7 +126,7 @@ def tables(runs: Sequence[Run], sweeps: Sequence[SweepResult]) -> str:
     if len(runs) > 1:
         blocks.append(_aligned(overview(runs), words=2))
     if sweeps:
-        blocks.append([printable(finding(found)) for found in sweeps])
+        blocks.append([printable(finding(found, runs)) for found in sweeps])
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
