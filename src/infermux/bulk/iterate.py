@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from infermux.engine.base import InferEngine, asyncio_runtime
 from infermux.engine.intake import RequestLike
@@ -18,13 +18,15 @@ _LEAST_AHEAD = 256
 _AHEAD_PER_PLACE = 16
 _END = object()
 
+R_co = TypeVar("R_co", bound=RequestLike, covariant=True)
+
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class Result(Generic[R_co]):
     """Exactly one of `response` and `error` is None."""
 
     index: int
-    request: RequestLike
+    request: R_co
     """As it was given."""
     response: ChatCompletionResponse | None
     error: InferError | None
@@ -32,13 +34,13 @@ class Result:
 
 def infer_iter(
     engine: InferEngine,
-    requests: Iterable[RequestLike],
+    requests: Iterable[R_co],
     config: ConfigLike | None = None,
     *,
     model: str | None = None,
     concurrency: int | None = None,
     ordered: bool = True,
-) -> Generator[Result, None, None]:
+) -> Generator[Result[R_co], None, None]:
     """A result for each request, in input order or as they finish. A failure is a result, and the rest goes on.
 
     The input is read only as places fall free. If it raises, the calls under way finish and are given first.
@@ -46,7 +48,7 @@ def infer_iter(
     """
     flow = _Flow(engine, engine._blocking, requests, config, model, concurrency, ordered)
 
-    def results() -> Generator[Result, None, None]:
+    def results() -> Generator[Result[R_co], None, None]:
         with contextlib.closing(flow):
             while batch := run_blocking(flow.next_batch()):
                 yield from batch
@@ -56,17 +58,17 @@ def infer_iter(
 
 def infer_iter_async(
     engine: InferEngine,
-    requests: Iterable[RequestLike] | AsyncIterable[RequestLike],
+    requests: Iterable[R_co] | AsyncIterable[R_co],
     config: ConfigLike | None = None,
     *,
     model: str | None = None,
     concurrency: int | None = None,
     ordered: bool = True,
-) -> AsyncGenerator[Result, None]:
+) -> AsyncGenerator[Result[R_co], None]:
     """`infer_iter`, for `async for`. The input may be async too."""
     flow = _Flow(engine, asyncio_runtime(), requests, config, model, concurrency, ordered)
 
-    async def results() -> AsyncGenerator[Result, None]:
+    async def results() -> AsyncGenerator[Result[R_co], None]:
         with contextlib.closing(flow):
             while batch := await flow.next_batch():
                 for result in batch:
@@ -99,12 +101,12 @@ class _Flow:
             self._input = iter(requests)
         else:
             raise BadRequestError(f"requests must be an iterable of requests, not {type(requests).__name__}.")
-        self._ended: dict[int, Result] = {}
+        self._ended: dict[int, Result[Any]] = {}
         self._read = self._given = 0
         self._exhausted = False
         self._input_error: Exception | None = None
 
-    async def next_batch(self) -> list[Result]:
+    async def next_batch(self) -> list[Result[Any]]:
         """The results that can be given now, waiting for at least one; none at the end."""
         while True:
             submitted = self._submit_one()
@@ -123,7 +125,7 @@ class _Flow:
     def _can_give(self) -> bool:
         return self._given in self._ended if self._ordered else bool(self._ended)
 
-    def _batch(self) -> list[Result]:
+    def _batch(self) -> list[Result[Any]]:
         batch = []
         while self._can_give:
             batch.append(self._ended.pop(self._given if self._ordered else next(iter(self._ended))))

@@ -20,7 +20,6 @@ from infermux import (
     InferEngine,
     InferError,
     InferRequest,
-    RequestLike,
     Result,
     RunOptions,
     RunSummary,
@@ -60,7 +59,7 @@ def conversing(engine: InferEngine) -> None:
 def iterating(engine: InferEngine, failure: BulkError) -> None:
     assert_type(next(read_requests("rows.csv", template="{review}")), InferRequest)
     for result in infer_iter(engine, read_requests("rows.csv"), ordered=False):
-        assert_type(result.request, RequestLike)
+        assert_type(result.request, InferRequest)
         assert_type(result.response, ChatCompletionResponse | None)
         assert_type(result.error, InferError | None)
     assert_type(failure.errors, dict[int, InferError])
@@ -99,6 +98,6 @@ async def awaiting(engine: InferEngine, prompts: AsyncIterator[str]) -> None:
     assert_type(await converse_async(engine, [["Hello"]]), list[Transcript])
     assert_type(await run_async(engine, "rows.csv"), RunSummary)
     async for result in infer_iter_async(engine, prompts):
-        assert_type(result, Result)
+        assert_type(result, Result[str])
     async for outcome in Batches(engine).results_async("id"):
         assert_type(outcome, BatchResult)
