@@ -17,6 +17,7 @@ from infermux.protocol import jsontext
 from infermux.tables import Row, Rows, pack
 
 _MOST_COLUMNS = 20_000
+_TOO_WIDE = f"The rows have over {_MOST_COLUMNS:,} columns. A table leaves out the later ones, and JSONL keeps them."
 
 
 class Planner:
@@ -58,9 +59,15 @@ class Planner:
     def _planned(self, rows: Rows, limit: int | None, on_row: Callable[[], None]) -> Iterator[PlannedRow]:
         for number, row in enumerate(itertools.islice(_read(rows), limit), 1):
             on_row()
-            if not row.data.keys() <= self._columns.keys() and len(self._columns) < _MOST_COLUMNS:
-                self._columns.update(dict.fromkeys(row.data))
+            if not row.data.keys() <= self._columns.keys():
+                self._add_columns(row, rows)
             yield self._plan_row(number, row)
+
+    def _add_columns(self, row: Row, rows: Rows) -> None:
+        if len(self._columns) < _MOST_COLUMNS:
+            self._columns.update(dict.fromkeys(row.data))
+        elif _TOO_WIDE not in rows.notes:
+            rows.notes.append(_TOO_WIDE)
 
     def _plan_row(self, number: int, row: Row) -> PlannedRow:
         requests = self._requests
