@@ -63,6 +63,7 @@ def test_wait_past_the_deadline_raises_at_once(caller, server, options, wait):
     with pytest.raises(RateLimitError) as raised:
         caller.infer(client(server, **options), "hi")
     assert raised.value.retry_after == float(wait)
+    assert ("raise max_retry_wait" in str(raised.value)) == (wait == "3600")
     assert len(server.requests) == 1
 
 

@@ -147,6 +147,8 @@ class Attempt:
         remedy = refusals.REMEDIES.get(type(error), "")
         if isinstance(error, AuthenticationError):
             remedy = f"{self._engine._requests.key_source(self._engine)} {remedy}".lstrip()
+        if (error.retry_after or 0) > self._engine.options.max_retry_wait and error.retryable:
+            remedy = "Try again after it, or raise max_retry_wait."
         if error.retry_after:
             remedy = f"The server asks for a wait of {error.retry_after:.3g} s. {remedy}"
         error.message = f"{what} from {self._url}: {said.rstrip('.') or 'no message'}. {remedy}".rstrip()
