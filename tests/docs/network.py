@@ -12,7 +12,7 @@ import trustme
 
 from infermux.testing import FakeServer, Reply
 from tests.conformance import native_servers, openai_servers
-from tests.support.batch_servers import anthropic, gemini, openai, together
+from tests.support.batch_servers import openai
 from tests.support.batch_servers.base import KEY
 
 LOOPBACK = "127.0.0.1"
@@ -78,12 +78,7 @@ NEARBY = {
     **dict.fromkeys([f"{LOOPBACK}:8080", f"{LOOPBACK}:9931"], openai_servers.LlamaCpp("smol")),
     f"{LOOPBACK}:11434": native_servers.Ollama("qwen3"),
 }
-BATCH_SERVERS = {
-    "api.openai.com": openai.OpenAIServer,
-    "api.anthropic.com": anthropic.AnthropicServer,
-    "generativelanguage.googleapis.com": gemini.GeminiServer,
-    "api.together.ai": together.TogetherServer,
-}
+BATCH_SERVERS = {"api.openai.com": openai.OpenAIServer}
 
 
 class Guard:
