@@ -1,7 +1,7 @@
 """Load-test a model server through any infermux engine."""
 
 from infermux_bench.api import bench, bench_async
-from infermux_bench.loads import Concurrency, Limits, Rate, Sweep, Throughput
+from infermux_bench.loads import Concurrency, Limits, Load, Rate, Sweep, Throughput
 from infermux_bench.plan import BenchOptions
 from infermux_bench.prompts import Synthetic
 from infermux_bench.report import Report
@@ -13,6 +13,7 @@ __all__ = [
     "Concurrency",
     "ErrorKind",
     "Limits",
+    "Load",
     "Rate",
     "Report",
     "Run",
