@@ -2,9 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
+# uv is minutes faster, but does not read pip's configuration.
+INSTALLER ?= pip
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet
+INSTALL := $(if $(filter uv,$(INSTALLER)),$(BIN)/uv pip install --quiet --python $(BIN)/python,$(PIP))
 PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
 PROJECTS := pyproject.toml $(PLUGINS:%=%/pyproject.toml)
 EXTRAS := http2,files,cost
@@ -52,12 +55,13 @@ bench: $(VENV)/.bench
 $(VENV)/.core: $(PROJECTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "infermux needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) 'pip>=25.1'
+	$(PIP) 'pip>=25.1' $(filter uv,$(INSTALLER))
 	$(INSTALL) -e .
 	@touch $@
 
 $(VENV)/.embedded: $(VENV)/.core
-	$(INSTALL) '$(TORCH)' -e . -e './plugins/local[transformers]'
+	$(PIP) '$(TORCH)'
+	$(INSTALL) -e . -e './plugins/local[transformers]'
 	@touch $@
 
 $(VENV)/.test: $(VENV)/.core

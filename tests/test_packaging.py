@@ -37,7 +37,7 @@ def run(*command, cwd):
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
     for project in (ROOT, *(ROOT / "plugins" / name for name in ENTRY_POINTS)):
-        run(sys.executable, "-m", "build", "--outdir", folder, project, cwd=folder)
+        run(sys.executable, "-m", "build", "--installer", "uv", "--outdir", folder, project, cwd=folder)
     return folder
 
 
@@ -75,11 +75,15 @@ def test_core_alone_and_then_each_plugin(origin, dist, server, tmp_path):
     assert run(infermux, "chat", "--base-url", server.url, "hello", cwd=tmp_path) == "hello\n"
     expected = {"compatible", "router"}
     assert providers() == expected
-    for plugin, names in ENTRY_POINTS.items():
-        # Ray is a hundred times larger than the rest, and has no entry point to try.
-        run(pip, "install", source(), source(plugin), *["--no-deps"] * (plugin == "ray"), cwd=tmp_path)
-        expected |= names
+    # Wheels go in one by one, to show that each stands alone. From git, each step would build the core again.
+    plugins = [plugin for plugin in ENTRY_POINTS if plugin != "ray"]
+    for step in [[plugin] for plugin in plugins] if origin == "wheels" else [plugins]:
+        run(pip, "install", source(), *map(source, step), cwd=tmp_path)
+        expected = expected.union(*map(ENTRY_POINTS.get, step))
         assert providers() == expected
+    # Ray is a hundred times larger than the rest, and has no entry point to try.
+    run(pip, "install", source(), source("ray"), "--no-deps", cwd=tmp_path)
+    assert providers() == expected
     for spec in ("openai:m", "vllm", "together:m", "llamacpp"):
         flags = ["-m", spec, "--base-url", server.url, "--option", "api_key=key"]
         assert run(infermux, "chat", *flags, "hello", cwd=tmp_path) == "hello\n"
