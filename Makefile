@@ -41,7 +41,7 @@ test-types: $(VENV)/.lint $(VENV)/.test
 	$(BIN)/pytest -q -m typing tests/api
 
 test-live: $(VENV)/.test $(VENV)/.embedded $(VENV)/.live
-	$(BIN)/pytest -q -m live
+	$(BIN)/pytest -q -m live --durations=5 $(TESTS)
 
 test-packaging: $(VENV)/.test $(VENV)/.package
 	$(BIN)/pytest -q -m packaging
