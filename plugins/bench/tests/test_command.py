@@ -1,3 +1,4 @@
+import functools
 import json
 import signal
 import subprocess
@@ -44,7 +45,8 @@ def test_an_interrupt_keeps_what_was_measured(server, tmp_path, number):
     server.script("a", "b", "c", lambda _: fourth.set() or Reply(HANG))
     line = f"-W always -m infermux bench --base-url {server.url} --concurrency 1,1,1 --requests 2 -o a.json"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *line.split()], cwd=tmp_path, **pipes) as process:
+    hearing = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
+    with subprocess.Popen([sys.executable, *line.split()], cwd=tmp_path, preexec_fn=hearing, **pipes) as process:
         assert fourth.wait(60)
         process.send_signal(number)
         out, err = process.communicate(timeout=60)
