@@ -231,7 +231,7 @@ def main():
     against.add_argument("--tokenizer", required=True, type=os.path.abspath, help="the model's folder, for GuideLLM")
     against.add_argument("--llama-server", default="llama-server")
     against.add_argument("--requests", type=int, default=6)
-    against.add_argument("--rounds", type=int, default=3)
+    against.add_argument("--rounds", type=int, default=6)
     arguments = parser.parse_args()
     sys.exit(arguments.run(arguments))
 
