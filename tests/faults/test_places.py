@@ -334,3 +334,17 @@ def test_many_calls_leave_nothing(caller):
     with FakeEngine('{"size": 1}') as engine:
         early = calls(500)
         assert calls(2000) - early < 500
+
+
+def test_finished_calls_are_freed_without_the_collector(caller):
+    def tasks():
+        return sum(type(thing) is asyncio.Task for thing in gc.get_objects())
+
+    with FakeEngine("a") as engine:
+        gc.disable()
+        try:
+            before = tasks()
+            caller.infer(engine, ["hi"] * 200)
+            assert eventually(lambda: tasks() - before < 10)
+        finally:
+            gc.enable()

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable
 
 from infermux.errors import ConfigError
 from infermux.runtime.aio import AsyncioRuntime, call_on
@@ -15,32 +14,44 @@ _LINGER = 1.0
 _JOIN_LIMIT = 5.0
 
 
+class _Start:
+    """A job on its way to the loop, with its caller's context."""
+
+    __slots__ = ("_context", "_job", "_loop", "_task")
+
+    def __init__(self, job: Job, loop: asyncio.AbstractEventLoop) -> None:
+        self._job = job
+        self._loop = loop
+        self._context = contextvars.copy_context()
+        self._task: asyncio.Task[None] | None = None
+
+    def begin(self) -> "asyncio.Task[None]":
+        self._task = self._loop.create_task(self._run(), name="infermux", context=self._context)
+        return self._task
+
+    async def _run(self) -> None:
+        await self._job(AsyncioRuntime())
+
+    def cancel(self) -> None:
+        call_on(self._loop, self._cancel_on_loop)
+
+    def _cancel_on_loop(self) -> None:
+        # A finalizer may cancel on the loop's own thread, before the job has begun.
+        self._loop.call_soon(self._cancel_on_loop) if self._task is None else self._task.cancel()
+
+
 class LoopThread:
     """Starts with its first job, and ends soon after its last unless told to stay."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
-        self._waiting: list[Callable[[], None]] = []
+        self._waiting: list[_Start] = []
         self._jobs = 0
         self._keep = False
         self._idle: asyncio.TimerHandle | None = None
 
     def start(self, job: Job, *, keep_loop: bool) -> Cancel:
-        tasks: list[asyncio.Task[None]] = []
-        context = contextvars.copy_context()
-
-        async def run() -> None:
-            await job(AsyncioRuntime())
-
-        def begin() -> None:
-            tasks.append(loop.create_task(run(), name="infermux", context=context))
-            tasks[0].add_done_callback(self._job_done)
-
-        def cancel() -> None:
-            # A finalizer may cancel on the loop's own thread, before the job has begun.
-            tasks[0].cancel() if tasks else loop.call_soon(cancel)
-
         with self._lock:
             (loop, thread), waiting = self._started(), self._waiting
             # Not the running loop: under gevent every greenlet sees that one.
@@ -48,18 +59,18 @@ class LoopThread:
                 raise ConfigError("a sync call inside this engine's own async code would never end. Await its twin.")
             self._jobs += 1
             self._keep |= keep_loop
-            waiting.append(begin)
+            waiting.append(start := _Start(job, loop))
             # Waking the loop is a system call and a change of threads, so jobs that come together share one.
             if len(waiting) == 1:
                 loop.call_soon_threadsafe(self._begin_all, waiting)
-        return lambda: call_on(loop, cancel)
+        return start.cancel
 
-    def _begin_all(self, waiting: list[Callable[[], None]]) -> None:
+    def _begin_all(self, waiting: list[_Start]) -> None:
         with self._lock:
             starts = waiting[:]
             waiting.clear()
-        for begin in starts:
-            begin()
+        for start in starts:
+            start.begin().add_done_callback(self._job_done)
 
     def stop(self) -> None:
         """Cancel what is running, and wait for the thread to end."""
