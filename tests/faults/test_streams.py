@@ -303,6 +303,42 @@ class TestWrongBody:
             ask(engine, "hi")
 
 
+WORDS = [f"{number} " for number in range(100)]
+BURST = b"".join(map(text, WORDS))
+
+
+@pytest.mark.parametrize(
+    ("ending", "error"),
+    [(b"", IncompleteResponseError), (event({"error": "lost"}), ServerError), (b"data: {?}\n\n", ProtocolError)],
+)
+def test_a_burst_is_delivered_whole_before_its_error(caller, server, engine, ending, error):
+    server.script(Reply(BURST + ending))
+    seen = []
+    with caller.stream(engine, "hi") as stream, pytest.raises(error) as raised:
+        seen.extend(chunk.text for chunk in stream)
+    assert seen == WORDS
+    assert raised.value.partial.text == "".join(WORDS)
+
+
+def test_a_slow_reader_does_not_change_when_a_burst_arrived(caller, server, engine):
+    server.script(Reply(BURST + END))
+    with caller.stream(engine, "hi") as stream:
+        seen = [next(stream).text]
+        caller.wait(0.05)
+        seen += [chunk.text for chunk in stream]
+    assert "".join(seen) == stream.response.text == "".join(WORDS)
+    assert len(set(stream.response.timings.chunk_times)) == 1
+
+
+def test_stopping_at_the_finish_reason_keeps_the_usage_that_came_with_it(caller, server, engine):
+    ending = finish() + event({"choices": [], "usage": {"completion_tokens": 7}}) + DONE
+    for length in range(1, 70):
+        server.script(Reply(text("a") * length + ending))
+        with caller.stream(engine, "hi") as stream:
+            next(chunk for chunk in stream if chunk.finish_reason)
+        assert stream.response.usage.completion_tokens == 7
+
+
 def test_slow_reader_holds_the_server_back(caller, server, engine):
     written = itertools.count()
     server.script(Reply(text("x" * 50_000) for _ in written))

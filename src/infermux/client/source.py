@@ -144,13 +144,14 @@ class HttpSource(Source):
             self._has_events = True
             if name and name.lower().endswith(("error", "exception")):
                 raise attempt.server_error(data)
+            if data.strip() == terminator:
+                attempt.trace(data)
+                self.ended, self.drained = self._has_terminator, self.drained or not self._has_terminator
+                return
             try:
                 payload = jsontext.loads(data)
             except ValueError as error:
                 attempt.trace(data)
-                if data.strip() == terminator:
-                    self.ended, self.drained = self._has_terminator, self.drained or not self._has_terminator
-                    return
                 if name in ("", "message"):
                     problem = error if isinstance(error, jsontext.NestingError) else "not JSON"
                     raise attempt.not_understood(f"has an event that is {problem}", data) from None

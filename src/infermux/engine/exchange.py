@@ -15,7 +15,7 @@ import enum
 import functools
 import time
 from collections import deque
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 _TAIL_WAIT = 2.0
 """Seconds to wait for usage after the last finish reason."""
 _MOST_HELD = 256
+_MOST_READY = 32
+"""Chunks decoded ahead of the caller. Hundreds alive at once keep the garbage collector busy."""
 _MOST_CHECKED_ON_A_LOOP = 256
 """Tokens. A schema with many alternatives can take seconds over a longer reply."""
 
@@ -83,6 +85,8 @@ class Exchange:
         self._withholds = call.stream and call._expected is not None and relay.withholds(call)
         self._held: list[ChatCompletionStreamResponse] = []
         self._times: list[float] = []
+        self._unread: tuple[Iterator[Output], float] | None = None
+        """What is left of the last read, and the seconds from the start to its arrival."""
         self._limit = "first_token"
         self._allowance = self._limits.first_token or NEVER
 
@@ -209,27 +213,31 @@ class Exchange:
     async def _read(self) -> None:
         source = self._source
         assert source is not None
-        began = time.monotonic()
-        until = began + self._allowance
-        if until > self._call.deadline:
-            until = self._call.deadline
-        self._until = until
-        try:
-            if began >= until:
-                raise TimeoutError
-            arrived = await source.wait(until)
-        except (TimeoutError, IncompleteResponseError):
-            if self._limit != "tail":
-                raise
-            source.drained = True
+        if self._unread is None:
+            began = time.monotonic()
+            until = began + self._allowance
+            if until > self._call.deadline:
+                until = self._call.deadline
+            self._until = until
+            try:
+                if began >= until:
+                    raise TimeoutError
+                arrived = await source.wait(until)
+            except (TimeoutError, IncompleteResponseError):
+                if self._limit != "tail":
+                    raise
+                source.drained = True
+            else:
+                now = time.monotonic()
+                self._allowance -= now - began
+                self._take(source, iter(source.outputs(arrived)), now - self._started)
         else:
-            now = time.monotonic()
-            self._allowance -= now - began
-            self._take(source, source.outputs(arrived), now - self._started)
-        if source.ended or source.drained:
+            self._take(source, *self._unread)
+        if (source.ended or source.drained) and self._unread is None:
             await self._conclude(source)
 
-    def _take(self, source: Source, outputs: Iterable[Output], elapsed: float) -> None:
+    def _take(self, source: Source, outputs: Iterator[Output], elapsed: float) -> None:
+        self._unread = None
         assembler, times, streamed = self._assembler, self._times, self._call.stream
         count = len(times)
         for output in outputs:
@@ -242,6 +250,9 @@ class Exchange:
                 self._pass_reasoning_on(chunk)
             elif self._delivered:
                 self.chunks.append(chunk)
+                if len(self.chunks) >= _MOST_READY and not assembler.finished:
+                    self._unread = outputs, elapsed
+                    break
             elif streamed:
                 self._held.append(chunk)
                 if times or len(self._held) > _MOST_HELD:

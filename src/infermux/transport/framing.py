@@ -3,6 +3,7 @@
 Lines are split as bytes and only at CR and LF: a read may end inside a character, and JSON may hold a raw U+2028.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 from infermux.errors import ProtocolError
@@ -70,7 +71,7 @@ class SseParser(_Lines):
         if between_events and data[:6] == b"data: " and data[-2:] == b"\n\n" and len(data) <= self._limit:
             values = data[6:-2].split(b"\n\ndata: ")
             if data.count(b"\n") == 2 * len(values) and b"\r" not in data:
-                return [("", value) for value in values if value.strip()]
+                return zip(itertools.repeat(""), filter(bytes.strip, values))
         return self._by_line(data)
 
     def _by_line(self, data: bytes) -> Iterator[Event]:
