@@ -79,6 +79,9 @@ class HttpSource(Source):
     def _gather(self, data: bytes) -> bytes:
         """Keep the bytes until it is clear what they are. If they are a stream, choose its parser and return them."""
         options, body = self._engine.options, self._body
+        if not body and data.startswith(_SSE_STARTS):
+            self._parser = SseParser(options.max_event_bytes)
+            return data
         body += data
         self._is_document |= self._engine.codec.framing == "sse" and body.startswith(b"{")
         if self._is_document:

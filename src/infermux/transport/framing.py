@@ -70,7 +70,7 @@ class SseParser(_Lines):
         between_events = self._data is None and not (self._rest or self._name or self._after_cr)
         if between_events and data[:6] == b"data: " and data[-2:] == b"\n\n" and len(data) <= self._limit:
             values = data[6:-2].split(b"\n\ndata: ")
-            if data.count(b"\n") == 2 * len(values) and b"\r" not in data:
+            if b"\n" not in b"".join(values) and b"\r" not in data:
                 return zip(itertools.repeat(""), filter(bytes.strip, values))
         return self._by_line(data)
 
