@@ -22,9 +22,10 @@ class BatchesWithResponses(OpenAIBatches):
     def decoder(self, codec: Codec, call: Call, body: Any) -> Decoder:
         """The call may be a stand-in, or come from an engine with another `api`, so only the body shows the API."""
         api = "responses" if "output" in body or body.get("type") == _FAILED_EVENT else "chat"
-        call = replace(call, model=body.get("model") or call.model)
+        if not call.model:
+            call = replace(call, model=body.get("model"))
         if api != api_for(call) or call.options.reasoning_summary:
-            call.options = attrs.evolve(call.options, api=api, reasoning_summary=None)
+            call = replace(call, options=attrs.evolve(call.options, api=api, reasoning_summary=None))
         return codec.decoder(call)
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 from infermux import BaseCall, Support
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)  # a cache finds it by identity, which is much quicker
 class Family:
     makes: Literal["text", "embeddings", "unknown"] = "text"
     reasons: Literal["never", "on request", "by default", "always", "unknown"] = "unknown"

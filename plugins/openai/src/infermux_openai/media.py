@@ -21,8 +21,11 @@ _MOST_DOCUMENT_BYTES = 50 * 2**20
 
 def used(messages: Iterable[ChatMessage]) -> set[str | None]:
     """The capabilities that the messages' parts need."""
-    contents = (message.content for message in messages if isinstance(message.content, list))
-    return {_CAPABILITIES.get(str(part.get("type"))) for content in contents for part in content}
+    kinds = set()
+    for message in messages:
+        if isinstance(message.content, list):
+            kinds |= {_CAPABILITIES.get(str(part.get("type"))) for part in message.content}
+    return kinds
 
 
 def refusals(messages: Iterable[ChatMessage], api: Api) -> dict[str, str]:

@@ -37,7 +37,7 @@ ANY_MODEL = Capabilities(
 )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def capabilities(family: Family, api: str) -> Capabilities:
     """Yes means with the right effort, and on one of the APIs that the option `api` allows."""
     if family.makes == "embeddings":
@@ -69,7 +69,7 @@ def _facts(family: Family) -> dict[str, Support]:
     return settings | {"images": family.vision, "documents": family.vision, "audios": family.audio}
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _lacking(family: Family) -> list[str]:
     return [name for name, support in _facts(family).items() if support is Support.NO]
 
@@ -132,7 +132,8 @@ def _has_a_cut_call(call: Call) -> bool:
 
 def refusals(call: Call) -> dict[str, str]:
     if call.request.prompt is None:
-        return obstacles(call, api_for(call))
+        family = family_of(call)
+        return obstacles(call, api_for(call, family), family)
     problems = _over_limits(call)
     if call.options.api == "responses":
         problems["completions"] = "the Responses API takes only messages"
@@ -145,8 +146,13 @@ def refusals(call: Call) -> dict[str, str]:
 def obstacles(call: Call, api: Api, family: Family | None = None) -> dict[str, str]:
     """What one API cannot honour of a call that has messages."""
     family = family or family_of(call)
-    problems = {name: f"{reason} {_OVERRULE}" for name, reason in _of_the_family(call, family, api).items()}
-    problems |= _over_limits(call) | media.refusals(call.messages, api)
+    kinds = media.used(call.messages)
+    problems = _of_the_family(call, family, api, kinds)
+    for name in problems:
+        problems[name] += f" {_OVERRULE}"
+    problems |= _over_limits(call)
+    if kinds:
+        problems |= media.refusals(call.messages, api)
     if api == "responses":
         return problems | _on_responses(call, family)
     if not all(map(_is_for_chat, call.tools)):
@@ -154,12 +160,12 @@ def obstacles(call: Call, api: Api, family: Family | None = None) -> dict[str, s
     return problems
 
 
-def _of_the_family(call: Call, family: Family, api: Api) -> dict[str, str]:
+def _of_the_family(call: Call, family: Family, api: Api, kinds: set[str | None]) -> dict[str, str]:
     if family.makes != "text":
         return {"chat": "the model makes embeddings"} if family.makes == "embeddings" else {}
     if api == "chat" and not family.on_chat:
         return {"chat": _NEEDS_RESPONSES}
-    effort, kinds = call.settings.get("reasoning_effort"), media.used(call.messages)
+    effort = call.settings.get("reasoning_effort")
     problems = {
         name: "the model does not take it" for name in _lacking(family) if name in call.settings or name in kinds
     }
