@@ -1,13 +1,13 @@
 """The journal's account of a provider's batches.
 
-A batch is a `draft` until the moment before it is created, `creating` until its id is known, and then `open`. Once its
-results are saved beside its lines it leaves the book, and a line leaves when its result has become an outcome. A row
-with a line here is not pending, and so is never sent twice.
+A batch is a `draft` until the moment before it is created, `creating` until its id is known, and then `open`. A line
+leaves the book when its result has become an outcome, and the batch leaves once any other results are saved beside
+their lines. A row with a line here is not pending, and so is never sent twice.
 """
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from infermux.bulk.journal.entries import PendingRow
 from infermux.bulk.journal.rows import PENDING_COLUMNS, RunRows, first_page
@@ -117,13 +117,14 @@ class BatchBook:
         found = self._db.execute(query, [label, line]).fetchone()
         return found and int(found[0])
 
-    def put_result(self, label: str, line: int, result: bytes, *, answered: bool) -> bool:
-        """False if the line had one. An answer still takes the place of an error."""
-        update = "UPDATE batch_lines SET result = ?, answered = ? WHERE label = ? AND line = ? AND "
-        if self._db.execute(f"{update} result IS NULL", [result, answered, label, line]).rowcount:
-            return True
-        self._db.execute(f"{update} answered < ?2", [result, answered, label, line])
-        return False
+    def open_lines(self, label: str) -> list[int]:
+        query = "SELECT line FROM batch_lines WHERE label = ? AND result IS NULL"
+        return [line for (line,) in self._db.execute(query, [label])]
+
+    def put_result(self, label: str, line: int, result: bytes, *, answered: bool) -> None:
+        """A line keeps the result that it has."""
+        update = "UPDATE batch_lines SET result = ?, answered = ? WHERE label = ? AND line = ? AND result IS NULL"
+        self._db.execute(update, [result, answered, label, line])
 
     def close_batch(self, label: str, rest: bytes | None) -> int:
         """The lines with no result get `rest`, or are pending again if that is None. Returns their number."""
@@ -135,19 +136,27 @@ class BatchBook:
         self._db.execute("DELETE FROM batches WHERE label = ?", [label])
         return count
 
-    def arrived(self) -> Iterator[list[tuple[PendingRow, int, int, bytes]]]:
-        """Pages of the plan's results that are not yet outcomes, each with its row, its own id and its step."""
+    def waiting(self, label: str) -> Iterator[tuple[PendingRow, int, int, int]]:
+        """The batch's lines whose rows have no answer, each as its row, its id, its step and its number."""
+        return self._lines("line", "line", "label = ? AND (outcomes.rowid IS NULL OR failure NOT NULL)", label)
+
+    def arrived(self) -> Iterator[tuple[PendingRow, int, int, bytes]]:
+        """The lines whose saved results are not yet outcomes, each as its row, its id, its step and that result."""
         answered = "SELECT 1 FROM outcomes AS o WHERE o.key = b.key AND o.occurrence = b.occurrence AND failure IS NULL"
         self._db.execute(f"DELETE FROM batch_lines AS b WHERE result NOT NULL AND EXISTS ({answered})")
+        return self._lines("result", "batch_lines.rowid", "result NOT NULL")
+
+    def _lines(self, column: str, order: str, wanted: str, *values: str) -> Iterator[tuple[PendingRow, int, int, Any]]:
+        """They are read in pages, so the journal can be written in between."""
         query = (
-            f"SELECT {PENDING_COLUMNS}, batch_lines.rowid, step, result "
+            f"SELECT {PENDING_COLUMNS}, batch_lines.rowid, step, {column}, {order} "
             f"FROM {self._with_rows} LEFT JOIN outcomes USING (key, occurrence) "
-            "WHERE batch_lines.rowid > ? AND result NOT NULL ORDER BY batch_lines.rowid"
+            f"WHERE {order} > ? AND {wanted} ORDER BY {order}"
         )
         last = 0
-        while page := first_page(self._db.execute(query, [last])):
-            last = page[-1][-3]
-            yield [(PendingRow(*row), id, step, result) for *row, id, step, result in page]
+        while page := first_page(self._db.execute(query, [last, *values])):
+            last = page[-1][-1]
+            yield from ((PendingRow(*row), id, step, value) for *row, id, step, value, _ in page)
 
     @property
     def waiting_rows(self) -> int:

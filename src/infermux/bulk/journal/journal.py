@@ -54,7 +54,7 @@ class Journal:
                 f"{self.path} is in format version {version}, and this infermux reads {VERSION}. Upgrade."
             )
         # A commit survives the death of the process without waiting for the disk.
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000;")
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -24000;")
         db.executescript("PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;")
         db.create_function("digest_of", 1, digest_of, deterministic=True)
         if is_new:

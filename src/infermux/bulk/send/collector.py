@@ -1,33 +1,29 @@
 """Looking after the batches that a journal has with a provider, until their results are outcomes."""
 
+import contextlib
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import BinaryIO
+from collections.abc import Callable, Iterable
 
 from infermux.backends.http.dialects import BatchEntry
 from infermux.batches import outcomes
 from infermux.batches.service import Service
 from infermux.bulk.interrupts import Interrupts
 from infermux.bulk.journal.batches import BatchBook, Entry
+from infermux.bulk.journal.entries import PendingRow
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.send.finder import Finder
 from infermux.bulk.send.recorder import Recorder
+from infermux.bulk.send.results import Results
 from infermux.errors import BadRequestError, InferError, NotFoundError, ProtocolError
 from infermux.protocol import BatchInfo, jsontext
 from infermux.runtime.base import run_blocking
 
 _SHOWN = 5
 _DOWNLOADS = 3
-_BYTES_TO_A_COMMIT = 2**19
 _SAME_PROBLEM = 3
 """Jobs in a row that fail with one message, after which it is taken to be no row's own."""
-
-
-def line_id(label: str, line: int) -> str:
-    """The label is in it, so that a job can be known by its results where the provider keeps no label."""
-    return f"{label}-{line}"
 
 
 class Collector:
@@ -101,7 +97,7 @@ class Collector:
                         "Use the key and address that it was made with, or send its rows again with --forget-batches."
                     )
                     errors.append(error)
-        self.settle()
+        self._settle((row, id, step, _unpacked(result)) for row, id, step, result in self.book.arrived())
         if errors:
             raise errors[0]
         return len(self.entries) < len(before)
@@ -117,8 +113,8 @@ class Collector:
     def _look_at(self, entry: Entry) -> None:
         batch = self.latest[entry.label] = run_blocking(self._service.get(self._runtime, entry.id or ""))
         if batch.is_terminal:
-            with self._results(batch) as file:
-                self._collect(entry, batch, file)
+            with contextlib.closing(self._download(entry, batch)) as results:
+                self._collect(entry, batch, results)
             return
         self._watched.add(batch.id)
         if not self.book.has_rows(entry.label):
@@ -127,20 +123,19 @@ class Collector:
                 "To stop it, use infermux batch cancel."
             )
 
-    def _results(self, batch: BatchInfo) -> BinaryIO:
-        """Downloaded again if there are fewer than the provider counts, since a missing one is paid for twice."""
-        wanted = batch.counts.completed or 0
+    def _download(self, entry: Entry, batch: BatchInfo) -> Results:
+        """Again if there are fewer results than the provider counts, since a missing one is paid for twice."""
+        wanted = max(batch.counts.completed or 0, batch.status == "completed")
         counts: list[int] = []
-        while True:
+        while len(counts) < _DOWNLOADS:
             file = run_blocking(self._service.results(self._runtime, batch, self._journal.path.parent))
-            found = Counter(entry is not None for _, entry in self._service.entries(file))
-            is_enough = found[True] >= max(wanted, batch.status == "completed")
-            if (is_enough and not found[False]) or (found[True] in counts and (found[True] or is_enough)):
-                return file
-            file.close()
-            if len(counts) == _DOWNLOADS - 1:
-                raise ProtocolError("its download has no results in it, or others each time.", retryable=True)
-            counts.append(found[True])
+            results = Results(self._service, entry, file)
+            found, is_enough = results.readable, results.readable >= wanted
+            if (is_enough and not results.unreadable) or (found in counts and (found or is_enough)):
+                return results
+            results.close()
+            counts.append(found)
+        raise ProtocolError("its download has no results in it, or others each time.", retryable=True)
 
     def _search(self, entry: Entry) -> None:
         batch, is_certain = self._finder.find(entry, {other.id for other in self.book.entries()})
@@ -164,17 +159,20 @@ class Collector:
                 "does not list it. Its rows go again; if it shows up in infermux batch list, cancel it."
             )
 
-    def _collect(self, entry: Entry, batch: BatchInfo, file: BinaryIO) -> None:
-        odd: dict[str, list[str]] = {"unreadable": [], "unknown": [], "doubled": []}
+    def _collect(self, entry: Entry, batch: BatchInfo, results: Results) -> None:
+        """The batch stays in the book until each result is in the journal, as an outcome or beside its line."""
+        odd = {
+            "unreadable": [f"at byte {offset}" for offset in results.unreadable],
+            "unknown": list(map(repr, results.unknown)),
+            "doubled": [f"row {self.book.row_number(entry.label, line)}" for line in results.doubled],
+        }
+        if batch.status == "completed":
+            waiting = self.book.waiting(entry.label)
+            self._settle((row, id, step, result) for row, id, step, line in waiting if (result := results.get(line)))
         with self._journal.transaction():
-            for offset, result in self._service.entries(file):
-                label, _, line = (result.id if result else "").rpartition("-")
-                if result is None:
-                    odd["unreadable"].append(f"at byte {offset}")
-                elif label != entry.label or not line.isdecimal() or len(line) > 9 or not 0 < int(line) <= entry.lines:
-                    odd["unknown"].append(repr(result.id)[:80])
-                elif not self.book.put_result(label, int(line), _packed(result), answered=outcomes.has_answer(result)):
-                    odd["doubled"].append(f"row {self.book.row_number(label, int(line))}")
+            for line in self.book.open_lines(entry.label):
+                if (result := results.get(line)) is not None:
+                    self.book.put_result(entry.label, line, _packed(result), answered=outcomes.has_answer(result))
             if batch.status == "failed":
                 self._account_for_failure(entry, batch)
             elif batch.status == "completed":
@@ -217,29 +215,30 @@ class Collector:
                 provider=batch.provider,
             )
 
-    def settle(self) -> None:
-        """Make outcomes of the results that have arrived."""
-        settled: list[int] = []
-        size = 0
-        for page in self.book.arrived():
-            for row, id, number, result in page:
-                row = row._replace(failed_in_this_run=row.failure is not None and self.book.failures_of(row) > 0)
-                # With no steps its call cannot be made now, as when a file has gone, and the result is kept for later.
-                steps = self._recorder.begin(row)
-                settled += [id] if steps else []
-                for step in (step for step in steps if step.number == number):
+    def _settle(self, results: Iterable[tuple[PendingRow, int, int, BatchEntry]]) -> None:
+        """Make outcomes of results, each of which comes with its row, the id of its line, and its step."""
+        for row, id, number, result in results:
+            if row.failure is not None and self.book.failures_of(row):
+                row = row._replace(failed_in_this_run=True)
+            # With no steps its call cannot be made now, as when a file has gone, and the result is kept for later.
+            if not (steps := self._recorder.begin(row)):
+                continue
+            self._recorder.settled_lines.append(id)
+            for step in steps:
+                if step.number == number:
                     call = self._service.access.in_servers_terms(step.call)
-                    outcome = outcomes.response_in(self._service, BatchEntry(**jsontext.loads(result)), call)
+                    outcome = outcomes.response_in(self._service, result, call)
                     self._recorder.end(step, outcome, "batch")
                     if isinstance(outcome, InferError):
                         self.book.note_failure(row, retryable=outcome.retryable)
-                    if step.task is not None:
-                        self._recorder.commit()  # the row's next result needs this step
-            if (size := size + sum(len(result) for *_, result in page)) >= _BYTES_TO_A_COMMIT:
-                self._recorder.commit(settled)
-                settled, size = [], 0
-        self._recorder.commit(settled)
+            if steps[0].task is not None or self._recorder.is_full:  # a row's next result needs this step
+                self._recorder.commit()
+        self._recorder.commit()
 
 
 def _packed(entry: BatchEntry) -> bytes:
     return jsontext.dumps({field.name: getattr(entry, field.name) for field in dataclasses.fields(entry)})
+
+
+def _unpacked(result: bytes) -> BatchEntry:
+    return BatchEntry(**jsontext.loads(result))

@@ -24,6 +24,7 @@ from infermux.replies import checks
 from infermux.runtime.base import run_blocking
 
 _LARGE_ROW = 100_000
+_BYTES_TO_A_COMMIT = 2**22
 
 
 @dataclass(slots=True)
@@ -51,6 +52,8 @@ class Recorder:
     """Nothing is in the journal until `commit`."""
 
     def __init__(self, journal: Journal, arms: Sequence[Arm], progress: Progress, shared: SharedAnswers | None) -> None:
+        self.settled_lines: list[int] = []
+        """The ids of the batch lines that the next commit takes the place of."""
         self._journal = journal
         self._arms = arms
         self._progress = progress
@@ -59,7 +62,11 @@ class Recorder:
         self._outcomes: list[Outcome] = []
         self._steps: list[StoredStep] = []
         self._spent = 0.0
-        self._repeats = 0
+        self._repeats = self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes >= _BYTES_TO_A_COMMIT
 
     def begin(self, row: PendingRow) -> list[Step]:
         """The calls that the row needs now. None if it has ended without any."""
@@ -135,17 +142,17 @@ class Recorder:
                 message = jsontext.dumps(response.message.to_dict())
         address = self._arms[row.arm].stack.base_url
         self._rows.append(row)
-        self._outcomes.append(
-            records.outcome_of(row, record, message, seed=seed, fingerprint=fingerprint, address=address)
-        )
+        outcome = records.outcome_of(row, record, message, seed=seed, fingerprint=fingerprint, address=address)
+        self._outcomes.append(outcome)
         self._repeats += row.failed_in_this_run
+        self._bytes += len(row.input) + len(outcome.record)
 
-    def commit(self, settled: Sequence[int] = ()) -> None:
-        """`settled` names the results of batches that this takes the place of."""
-        if self._outcomes or self._steps or self._spent or settled:
-            self._journal.save(self._outcomes, self._spent, self._steps, settled)
+    def commit(self) -> None:
+        if self._outcomes or self._steps or self._spent or self.settled_lines:
+            self._journal.save(self._outcomes, self._spent, self._steps, self.settled_lines)
             self._progress.saved(self._outcomes, self._repeats)
             rows, outcomes = self._rows, self._outcomes
-            self._rows, self._outcomes, self._steps, self._spent, self._repeats = [], [], [], 0.0, 0
+            self._rows, self._outcomes, self._steps, self.settled_lines = [], [], [], []
+            self._spent, self._repeats, self._bytes = 0.0, 0, 0
             if self._shared is not None:
                 self._shared.keep(zip(rows, outcomes, strict=True))

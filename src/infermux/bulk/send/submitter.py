@@ -14,8 +14,9 @@ from infermux.bulk.journal.batches import Entry, Line
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.progress import Progress
 from infermux.bulk.send.budget import worst_case
-from infermux.bulk.send.collector import Collector, line_id
+from infermux.bulk.send.collector import Collector
 from infermux.bulk.send.recorder import Recorder, Step
+from infermux.bulk.send.results import line_id
 from infermux.calls.spending import Prices
 from infermux.errors import BadRequestError, InferError, RateLimitError, UnsupportedError
 from infermux.runtime.base import run_blocking
@@ -66,6 +67,7 @@ class Submitter:
         """Raises a fault of the whole job."""
         collector, delays, may_submit, failed_looks = self._collector, waits(poll_interval), True, 0
         while True:
+            began = time.monotonic()
             try:
                 has_ended = collector.look()
                 failed_looks = 0
@@ -90,7 +92,7 @@ class Submitter:
                 break
             if not wait and not collector.is_searching:
                 break
-            self._interrupts.sleep(next(delays))
+            self._interrupts.sleep(max(began + next(delays) - time.monotonic(), 0))
             # With none of our own to end, only time can make room.
             may_submit = may_submit or (self.queue_is_full and not entries)
         if collector.fault is not None:
