@@ -7,8 +7,6 @@ import pytest
 from tests.support.simulated_servers import Run, Server
 
 SEEDS = range(3)
-FAINT_GAINS = pytest.mark.xfail(reason="the last gains are as small as the noise: it keeps 89%", strict=True)
-COSTLY_TRIES = pytest.mark.xfail(reason="each try loses a whole window to the pause: it keeps 78 to 89%", strict=True)
 
 
 def runs(server, seconds, **options):
@@ -30,14 +28,12 @@ def test_limit_on_requests_in_flight(capacity, wait):
 @pytest.mark.parametrize(("rate", "latency"), [(10, 0.02), (10, 0.3), (3, 1), (50, 1), (100, 0.2)])
 @pytest.mark.parametrize("burst_seconds", [1, 10])
 def test_limit_on_the_rate(rate, latency, burst_seconds):
-    refused = max(run.refused for run in runs(Server(latency, rate=rate, burst=rate * burst_seconds), 15_000 / rate))
-    if burst_seconds == 10 and 0.02 <= refused < 0.04:
-        pytest.xfail("the first climb runs far past a limit that allows so large a burst")
-    assert refused < 0.02
+    for run in runs(Server(latency, rate=rate, burst=rate * burst_seconds), 15_000 / rate):
+        assert run.refused < 0.02
 
 
 @pytest.mark.sampled(every=2)
-@pytest.mark.parametrize(("rate", "latency"), [(2, 3), (20, 0.2), (20, 2)])
+@pytest.mark.parametrize(("rate", "latency"), [(0.6, 5), (2, 3), (20, 0.2), (20, 2)])
 @pytest.mark.parametrize("wait", [None, 1])
 def test_rate_limit_with_no_burst(rate, latency, wait):
     runs(Server(latency, rate=rate, retry_after=wait), 6000 / rate)
@@ -45,7 +41,7 @@ def test_rate_limit_with_no_burst(rate, latency, wait):
 
 @pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(("rate", "latency"), [(10, 2), (100, 0.2), (100, 2)])
-@pytest.mark.parametrize("wait", [None, pytest.param(1, marks=COSTLY_TRIES)])
+@pytest.mark.parametrize("wait", [None, 1])
 def test_fixed_windows(rate, latency, wait):
     runs(Server(latency, rate=rate, burst=0, retry_after=wait), max(200, 6000 / rate))
 
@@ -75,9 +71,7 @@ def test_a_thousand_slots():
 
 
 @pytest.mark.sampled(every=2)
-@pytest.mark.parametrize(
-    ("slots", "half_speed_at"), [(8, 2), pytest.param(256, 8, marks=FAINT_GAINS), (256, 32), (256, 100)]
-)
+@pytest.mark.parametrize(("slots", "half_speed_at"), [(8, 2), (256, 8), (256, 32), (256, 100)])
 def test_continuous_batching(slots, half_speed_at):
     runs(Server(slots=slots, half_speed_at=half_speed_at), 8000 / half_speed_at)
 

@@ -66,7 +66,7 @@ class Run:
     def step(self, end):
         while self.in_flight < self.window.places and self.now >= self.next_start:
             self.in_flight += 1
-            self.next_start = self.now + self.window.started(in_flight=self.in_flight)
+            self.next_start = self.now + self.window.started(self.now, in_flight=self.in_flight)
             self.at(self.now + self.chance.uniform(0.001, 0.002), self.arrive, self.now, self.in_flight)
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         while self.queue and len(self.busy) < self.server.slots:
@@ -97,15 +97,15 @@ class Run:
         self.budget_at = self.now
         is_full = len(self.busy) + len(self.queue) >= server.refuses_past
         if is_full or self.budget < 1 or self.chance.random() < server.random_refusals:
-            self.at(self.now + server.latency / 50, self.refuse, sent)
+            self.at(self.now + server.latency / 50, self.refuse, load)
         else:
             self.budget -= 1
             self.work += server.rate < math.inf
             self.queue.append((sent, load))
 
-    def refuse(self, sent):
+    def refuse(self, load):
         wait = self.server.retry_after
-        self.window.refused(self.now, self.now - sent, wait, in_flight=self.in_flight)
+        self.window.refused(self.now, wait, load=load, in_flight=self.in_flight)
         self.in_flight, self.refusals = self.in_flight - 1, self.refusals + 1
         self.next_start = max(self.next_start, self.now + (wait or 0))
 

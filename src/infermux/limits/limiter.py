@@ -137,7 +137,7 @@ class Limiter:
         elif isinstance(outcome, InferTimeoutError) and outcome.limit != "connect":
             window.timed_out(now, took)
         elif isinstance(outcome, InferTimeoutError) or is_refusal(outcome):
-            window.refused(now, took, outcome.retry_after, in_flight=in_flight)
+            window.refused(now, outcome.retry_after, load=ticket.load, in_flight=in_flight)
 
     def _settle(self, ticket: Ticket, used: int | None) -> None:
         tpm = self.limits.tpm
@@ -202,7 +202,7 @@ class Limiter:
         if limits.rpm is not None:
             self._next_start = _on_time(self._next_start, now) + 60 / limits.rpm
         if ticket.adaptive:
-            gap = self.window.started(in_flight=ticket.load)
+            gap = self.window.started(now, in_flight=ticket.load)
             self._next_adaptive_start = _on_time(self._next_adaptive_start, now) + gap
         if limits.pause is not None:
             self._next_start = max(self._next_start, now + limits.pause)
