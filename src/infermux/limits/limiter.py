@@ -155,8 +155,11 @@ class Limiter:
         self._admitting = True
         try:
             # Again after any progress, since a ticket may have come back in the middle.
-            while any([self._admit_first(queue) for queue in self._queues if queue]):  # noqa: C419 - all take turns
-                pass
+            has_moved = True
+            while has_moved:
+                has_moved = False
+                for queue in self._queues:
+                    has_moved |= bool(queue) and self._admit_first(queue)
         finally:
             self._admitting = False
 

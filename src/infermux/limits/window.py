@@ -14,23 +14,25 @@ class Window:
     def __init__(self, most: int) -> None:
         self.most = most
         self._queue, self._refusals = QueueLimit(), RefusalLimits()
-
-    @property
-    def places(self) -> int:
-        return int(min(self._queue.size, self._refusals.places, self.most))
+        self._update()
 
     def started(self, now: float, *, in_flight: int) -> float:
         """The seconds to leave before the next start."""
         return self._refusals.started(now, is_full=in_flight >= self.places)
 
     def answered(self, now: float, latency: float, tokens: float, *, load: int, in_flight: int) -> None:
-        places = self.places
-        is_full = in_flight >= places  # a window that is not full proves nothing
-        self._queue.answered(latency, tokens, load, places, is_full=is_full)
+        is_full = in_flight >= self.places  # a window that is not full proves nothing
+        self._queue.answered(latency, tokens, load, self.places, is_full=is_full)
         self._refusals.answered(now, now - latency, self._queue.latency, load, is_full=is_full)
+        self._update()
 
     def refused(self, now: float, wait: float | None, *, load: int, in_flight: int) -> None:
         self._refusals.refused(now, wait or 0, load, in_flight)
+        self._update()
 
     def timed_out(self, now: float, latency: float) -> None:
         self._queue.timed_out(now, latency, self.places)
+        self._update()
+
+    def _update(self) -> None:
+        self.places = int(min(self._queue.size, self._refusals.places, self.most))

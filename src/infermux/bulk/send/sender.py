@@ -27,8 +27,8 @@ from infermux.provider.capabilities import Support
 from infermux.runtime.base import NEVER, run_blocking
 
 _POLL = 0.2
-_MANY, _GATHER = 16, 0.005
-"""With so many in flight, answers gather for so many seconds, since each commit and change of thread has a cost."""
+_GATHER_FOR_EACH, _LONGEST_GATHER = 0.0001, 0.025
+"""Answers gather for so many seconds for each call under way, since a commit and a change of thread have a cost."""
 _GRACE = 2.0
 """Seconds that answers in flight get after a signal, if nobody is there to send a second."""
 _THROTTLED = 30.0
@@ -108,8 +108,8 @@ class Sender:
                 last_look = time.monotonic() >= give_up_at
                 if not pump:
                     return
-                if len(pump) >= _MANY and not last_look:
-                    time.sleep(_GATHER)
+                if not last_look:
+                    time.sleep(min(len(pump) * _GATHER_FOR_EACH, _LONGEST_GATHER))
                 self._save(queue, run_blocking(pump.take(0 if last_look else time.monotonic() + _POLL)))
                 if last_look:
                     return
