@@ -237,6 +237,17 @@ def test_conversations(job):
     assert "empty" in third["error"]["message"]
 
 
+def test_a_value_that_cannot_be_stored_fails_only_its_row(job):
+    loop = {"prompt": "loop"}
+    loop["self"] = loop
+    summary = job([{"prompt": "kept", "tags": {1}}, loop, {"prompt": "fine"}])
+    first, second, third = job.lines
+    assert (summary.failed, job.sent, third["text"]) == (2, ["fine"], "fine")
+    assert first["input"] == {"prompt": "kept", "tags": "{1}"}
+    assert "Line 1 cannot be read: a value of type set" in first["error"]["message"]
+    assert "nested deeper" in second["error"]["message"]
+
+
 def test_empty_input(job):
     assert (job([]).rows, job.lines) == (0, [])
 

@@ -4,8 +4,9 @@ from decimal import Decimal
 
 import pytest
 
+from infermux.bulk.journal.packing import pack, unpack
 from infermux.errors import ConfigError
-from infermux.tables import pack, unpack, write_table
+from infermux.tables import write_table
 
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

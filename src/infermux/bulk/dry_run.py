@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from infermux.bulk.input import advice
 from infermux.bulk.input.arms import Arm, are_priced
 from infermux.bulk.journal.entries import Plan
+from infermux.bulk.journal.packing import unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.summary import RunSummary, group_errors
 from infermux.generation.question import OPENING_TOKENS
 from infermux.prepare import estimate
 from infermux.protocol import UsageInfo
-from infermux.tables import unpack
 
 _PREVIEWED = 3
 

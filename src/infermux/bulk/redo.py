@@ -17,6 +17,7 @@ from infermux.bulk.journal.batches import BatchBook
 from infermux.bulk.journal.entries import Plan, ResultRow
 from infermux.bulk.journal.journal import Journal
 from infermux.bulk.journal.opening import writing
+from infermux.bulk.journal.packing import unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.options import RunOptions, SendOptions, check
 from infermux.bulk.output.files import refuse_foreign
@@ -29,7 +30,6 @@ from infermux.errors import ConfigError, InferError
 from infermux.options.settings import ConfigLike, merge, settings_of
 from infermux.protocol import RequestConfig, jsontext
 from infermux.protocol.record import unknown_name
-from infermux.tables import unpack
 
 # The config is among them since a schema's class, and the keys in an extra_body, are not in the journal.
 _INHERITED = ("config", "one_of", "max_cost", "outage_wait", "group_prefixes", "mark_prefixes", "use_tqdm")

@@ -1,6 +1,6 @@
 """The files of a bulk run: rows in from what people save, and tables out."""
 
-from infermux.tables.cells import as_json, as_text, pack, unpack
+from infermux.tables.cells import as_plain, as_text
 from infermux.tables.header import fold_name
 from infermux.tables.reading import read_rows
 from infermux.tables.rows import Row, Rows, RowSource
@@ -10,13 +10,11 @@ __all__ = [
     "Row",
     "RowSource",
     "Rows",
-    "as_json",
+    "as_plain",
     "as_text",
     "check_fits",
     "fold_name",
     "output_format",
-    "pack",
     "read_rows",
-    "unpack",
     "write_table",
 ]

@@ -11,7 +11,6 @@ from infermux.errors import ConfigError
 from infermux.protocol import jsontext
 from infermux.tables.decoding import Text, printable
 from infermux.tables.header import count_wanted, fold_name
-from infermux.tables.objects import checked_row
 from infermux.tables.rows import MAX_ROW, Hints, Row, too_long
 from infermux.textfile import BLOCK
 
@@ -78,9 +77,10 @@ def _cause(error: Exception) -> str:
 
 def _row(line: int, value: Any, raw: str, text: Text) -> Row:
     fault = text.fault(line, raw)
-    # A row cannot be deeper than it has brackets, which spares most the walk.
-    if not fault and type(value) is dict and raw.count("{") + raw.count("[") >= jsontext.MAX_NESTING - 2:
-        fault = checked_row(line, value, "Line").error
+    try:
+        jsontext.check_nesting(value)
+    except ValueError as error:
+        fault = fault or f"Line {line} cannot be read: {error}. Mend or remove the row."
     if not fault and type(value) in (dict, str):
         return Row(line, value if type(value) is dict else {"prompt": value})
     fault = fault or f'Line {line} is not a JSON object. Write each row as {{"prompt": ...}} or {{"messages": ...}}.'

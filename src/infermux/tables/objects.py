@@ -11,12 +11,11 @@ from typing import Any
 
 from infermux.errors import ConfigError
 from infermux.protocol import jsontext
-from infermux.tables.cells import as_text, pack
+from infermux.tables.cells import as_text
 from infermux.tables.header import unique_names
-from infermux.tables.rows import Row, Rows
+from infermux.tables.rows import SIMPLE, Row, Rows
 
 _NAME = "the input"
-_SIMPLE = frozenset({str, int, bool, type(None)})
 
 
 def read_objects(source: Any, convert: Callable[[Any], Any] | None) -> Rows:
@@ -29,15 +28,6 @@ def read_objects(source: Any, convert: Callable[[Any], Any] | None) -> Rows:
             f"The input is a {type(source).__name__}. Give a path, a DataFrame or an iterable of dicts, one a row."
         )
     return Rows(_NAME, _rows(source if convert is None else map(convert, source), nan_is_missing=False))
-
-
-def checked_row(number: int, data: dict[str, Any], unit: str) -> Row:
-    """An error row if the journal could not store the data."""
-    try:
-        pack(data)
-    except ValueError as error:
-        return _unstorable(number, data, unit, error)
-    return Row(number, data)
 
 
 def _read_frame(frame: Any) -> Rows:
@@ -63,26 +53,19 @@ def _rows(items: Iterable[Any], *, nan_is_missing: bool) -> Iterator[Row]:
         elif not isinstance(item, Mapping):
             error = f"Item {number} is of type {type(item).__name__}. Give each row as a dict or a string."
             yield Row(number, {"raw": short_repr(item)}, error)
-        elif _SIMPLE.issuperset(map(type, item.values())) and all(type(key) is str for key in item):
-            yield Row(number, dict(item))
         else:
+            row = Row(number, dict(item))
             try:
-                data = {str(key): _native(value, nan_is_missing, 1) for key, value in item.items()}
+                row.data = {str(key): _native(value, nan_is_missing, 1) for key, value in item.items()}
             except ValueError as error:
-                yield _unstorable(number, item, "Item", error)
-            else:
-                yield checked_row(number, data, "Item")
-
-
-def _unstorable(number: int, item: Mapping[Any, Any], unit: str, error: ValueError) -> Row:
-    data = {str(key): value if type(value) in _SIMPLE else short_repr(value) for key, value in item.items()}
-    return Row(number, data, f"{unit} {number} cannot be read: {error}. Convert the value to text, or leave it out.")
+                row.reject(error)
+            yield row
 
 
 def _native(value: Any, nan_is_missing: bool, depth: int) -> Any:
     """The value in Python's own types, found without importing NumPy or pandas."""
     kind = type(value)
-    if kind in _SIMPLE:
+    if kind in SIMPLE:
         return value
     if depth > jsontext.MAX_NESTING:
         raise jsontext.NestingError

@@ -8,7 +8,6 @@ from typing import IO, Any
 from infermux.errors import ConfigError
 from infermux.tables.header import unique_names
 from infermux.tables.libraries import require
-from infermux.tables.objects import checked_row
 from infermux.tables.rows import Row, Rows
 
 _BATCH_BYTES = 2**21
@@ -58,12 +57,11 @@ def _rows(pa: Any, batches: Iterable[Any], columns: list[str], name: str) -> Ite
         for batch in batches:
             faults: dict[int, str] = {}
             values = [_values(pa, column, faults) for column in batch.columns]
-            nested = any(map(pa.types.is_nested, batch.schema.types))
             for place, cells in enumerate(zip(*values, strict=True)):
                 row = Row(next(numbers), dict(zip(columns, cells, strict=True)))
                 if place in faults:
                     row.error = f"Row {row.line} cannot be read: {faults[place]}. Mend that value."
-                yield checked_row(row.line, row.data, "Row") if nested and not row.error else row
+                yield row
 
 
 def _values(pa: Any, column: Any, faults: dict[int, str]) -> list[Any]:

@@ -1,6 +1,7 @@
 """What every reader gives."""
 
 import os
+import reprlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from infermux.errors import ConfigError
 
 MAX_ROW = 32_000_000
 """Characters in a row: room for a photograph in base64."""
+SIMPLE = frozenset({str, int, bool, type(None)})
 
 
 class _Indexed(Protocol):
@@ -29,6 +31,11 @@ class Row:
     """Why the row is malformed."""
     file: str | None = None
     """Which file of a folder or a glob has the row. The error names it already."""
+
+    def reject(self, cause: ValueError) -> None:
+        """Make it an error row, with only the start of each value that is not simple."""
+        self.data = {str(key): cell if type(cell) in SIMPLE else reprlib.repr(cell) for key, cell in self.data.items()}
+        self.error = f"Line {self.line} cannot be read: {cause}. Convert the value to text, or leave it out."
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from infermux.bulk.input import choices
 from infermux.bulk.input.prompts import Prompt, Variant
 from infermux.bulk.input.recipe import Recipe, variant_of
 from infermux.bulk.journal.entries import PendingRow, Plan
+from infermux.bulk.journal.packing import unpack
 from infermux.calls.spending import Prices
 from infermux.engine.base import InferEngine
 from infermux.engine.stack import stack_of
@@ -25,7 +26,6 @@ from infermux.prepare.checked import ChatCall
 from infermux.protocol import OMIT, InferRequest, RequestConfig
 from infermux.protocol.transcript import Decision
 from infermux.runtime.base import run_blocking
-from infermux.tables import unpack
 
 
 class Ask(NamedTuple):

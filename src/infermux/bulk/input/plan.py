@@ -21,12 +21,12 @@ from infermux.bulk.input.recipe import Recipe
 from infermux.bulk.journal import redone
 from infermux.bulk.journal.entries import Plan, PlannedRow, Source
 from infermux.bulk.journal.journal import Journal
+from infermux.bulk.journal.packing import pack, unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.output import records
 from infermux.bulk.output.wide import AnswerColumns
 from infermux.errors import BadRequestError, ConfigError, InferError
 from infermux.protocol import jsontext
-from infermux.tables import pack, unpack
 
 _FILE_NAMES_CHECKED = 3
 

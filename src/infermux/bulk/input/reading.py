@@ -16,10 +16,11 @@ from infermux.bulk.input.stages import Stage
 from infermux.bulk.journal.entries import Source
 from infermux.bulk.journal.format import digest_of
 from infermux.bulk.journal.journal import Journal
+from infermux.bulk.journal.packing import pack
 from infermux.bulk.journal.sources import Sources
 from infermux.errors import BadRequestError, ConfigError
 from infermux.protocol import jsontext
-from infermux.tables import Row, Rows, RowSource, as_text, pack, read_rows
+from infermux.tables import Row, Rows, RowSource, as_text, read_rows
 
 _MOST_COLUMNS = 20_000
 _TOO_WIDE = f"The rows have over {_MOST_COLUMNS:,} columns. A table leaves out the later ones, and JSONL keeps them."
@@ -85,7 +86,7 @@ class Input:
                 self._set_aside(row, reference)
             if not row.data.keys() <= self.columns.keys():
                 self._add_columns(row)
-            packed, id = pack(row.data), jsontext.dumps(id_of(row.data, self.count))
+            packed, id = _packed(row), jsontext.dumps(id_of(row.data, self.count))
             label = None if labels is None else _packed_label(labels[row.line - 1])
             digest, place = digest_of(packed), f"Line {row.line}{f' of {row.file}' if row.file else ''}"
             self._hash.update(digest if label is None else digest + label)
@@ -112,6 +113,14 @@ class Input:
 
 def _only_counts(index: Any) -> bool:
     return all(type(label) is int and label == position for position, label in enumerate(index))
+
+
+def _packed(row: Row) -> bytes:
+    try:
+        return pack(row.data)
+    except ValueError as error:
+        row.reject(error)
+        return pack(row.data)
 
 
 def _packed_label(label: Any) -> bytes:

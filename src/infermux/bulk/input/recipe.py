@@ -10,10 +10,10 @@ from infermux.bulk.input.examples import read_examples
 from infermux.bulk.input.prompts import Prompter, Variant
 from infermux.bulk.input.template import find_column
 from infermux.bulk.journal.entries import PendingRow, Plan, ResultRow
+from infermux.bulk.journal.packing import unpack
 from infermux.bulk.options import RunOptions, TemplateLike
 from infermux.errors import ConfigError
 from infermux.options.settings import settings_of
-from infermux.tables import unpack
 
 _PLAIN_KEYWORDS = (
     *("system", "raw", "one_of_column", "option_separator", "option_order", "probabilities", "method", "draw"),

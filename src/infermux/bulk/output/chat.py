@@ -8,6 +8,7 @@ from infermux.bulk.input.described import described_tools
 from infermux.bulk.input.recipe import Recipe, variant_of
 from infermux.bulk.input.template import Template, is_in
 from infermux.bulk.journal.entries import Plan, ResultRow
+from infermux.bulk.journal.packing import as_json, unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.output import records
 from infermux.bulk.output.long import Long, labels_of, record_with_draw
@@ -15,7 +16,6 @@ from infermux.bulk.output.selection import Where, as_test
 from infermux.errors import ConfigError
 from infermux.protocol import jsontext
 from infermux.protocol.record import unknown_name
-from infermux.tables import as_json, unpack
 
 
 def conversation_lines(rows: RunRows, plan: Plan) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ from typing import BinaryIO, Literal, cast
 from infermux.bulk.journal.entries import Plan
 from infermux.bulk.journal.journal import Journal
 from infermux.bulk.journal.opening import PathLike
+from infermux.bulk.journal.packing import as_json, pack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.output import chat, wide
 from infermux.bulk.output.long import Long
@@ -25,7 +26,7 @@ from infermux.bulk.output.naming import Table
 from infermux.bulk.output.selection import Where, as_test
 from infermux.errors import ConfigError
 from infermux.protocol import jsontext
-from infermux.tables import as_json, check_fits, output_format, pack, write_table
+from infermux.tables import check_fits, output_format, write_table
 
 Layout = Literal["long", "chat"]
 

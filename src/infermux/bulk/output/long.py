@@ -10,10 +10,10 @@ from infermux.bulk.input import choices
 from infermux.bulk.input.choices import Shown
 from infermux.bulk.input.shapes import structured
 from infermux.bulk.journal.entries import Plan, ResultRow
+from infermux.bulk.journal.packing import unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.output import records
 from infermux.bulk.output.naming import Table
-from infermux.tables import unpack
 
 Line = dict[str, Any]
 

@@ -7,11 +7,11 @@ from typing import Any
 from infermux.bulk.input.arms import Arm
 from infermux.bulk.input.recipe import variant_of
 from infermux.bulk.journal.entries import ResultRow
+from infermux.bulk.journal.packing import unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.errors import InferError
 from infermux.protocol import jsontext
 from infermux.protocol.transcript import shown
-from infermux.tables import unpack
 
 
 def first_rows(rows: RunRows, arms: Sequence[Arm], count: int) -> str:

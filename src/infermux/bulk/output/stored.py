@@ -11,6 +11,7 @@ from infermux.bulk.input.recipe import Recipe, variant_of
 from infermux.bulk.journal import redone
 from infermux.bulk.journal.entries import Plan, ResultRow
 from infermux.bulk.journal.opening import PathLike, reading
+from infermux.bulk.journal.packing import unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.output import records
 from infermux.bulk.output.files import Layout, Shape, checked_path, write_output
@@ -21,7 +22,6 @@ from infermux.options.settings import merge, resolve, settings_of
 from infermux.prepare import intake
 from infermux.protocol import InferRequest, RequestConfig
 from infermux.protocol.record import unknown_name
-from infermux.tables import unpack
 
 _ROLES = ("system", "user", "assistant")
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from infermux.bulk.input.arms import Work
 from infermux.bulk.journal.entries import Plan
+from infermux.bulk.journal.packing import as_json, unpack
 from infermux.bulk.journal.rows import RunRows
 from infermux.bulk.output import records
 from infermux.bulk.output.naming import Table
-from infermux.tables import as_json, as_text, unpack
+from infermux.tables import as_text
 
 # Columns that a table has only if some row needs them, each with what its record's JSON then holds.
 _RARE = {
