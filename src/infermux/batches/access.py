@@ -34,7 +34,8 @@ class Access:
     def __init__(self, engine: InferEngine) -> None:
         """The last of the engines down to the server must be an `HttpEngine`."""
         self._engines = engines_down_to_server(engine)
-        self.blocking = stack_of(engine).blocking
+        self._outer = stack_of(engine)
+        self.blocking = self._outer.blocking
         self._stack = stack_of(self._engines[-1])
         self._operations = cast(HttpOperations, self._stack.operations)
         self.origin, self.seller = self._stack.preparer.origin, self._stack.seller
@@ -64,8 +65,8 @@ class Access:
 
     def request_for(self, call: ChatCall | EmbedCall) -> tuple[str | None, Operation]:
         """The model and the request that a call would have online, after the `prepare` of every middleware."""
-        call.model = call.model or run_blocking(stack_of(self._engines[0]).only_model(self.blocking))
-        call.scope = stack_of(self._engines[0]).scope
+        call.model = call.model or run_blocking(self._outer.only_model(self.blocking))
+        call.scope = self._outer.scope
         for depth, engine in enumerate(self._engines):
             call = stack_of(engine).adopt(call) if depth else call
             for middleware in _middleware_of(engine):

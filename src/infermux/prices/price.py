@@ -89,13 +89,16 @@ def _units(usage: UsageInfo) -> Units | None:
         return None
     # Tokens that only the total has are output, which is how Gemini's OpenAI-style API reports its thinking.
     output, cached = max(completion or 0, (usage.total_tokens or 0) - prompt), min(usage.cached_tokens or 0, prompt)
+    units = {"input_tokens": prompt, "output_tokens": output}
+    if not (cached or usage.cache_write_tokens or usage.reasoning_tokens or usage.billable):
+        return units
     parts = {
         "cache_read_tokens": cached,
         "cache_write_tokens": min(usage.cache_write_tokens or 0, prompt - cached),
         "output_reasoning_tokens": min(usage.reasoning_tokens or 0, output),
         **(usage.billable or {}),
     }
-    return {"input_tokens": prompt, "output_tokens": output} | {name: count for name, count in parts.items() if count}
+    return units | {name: count for name, count in parts.items() if count}
 
 
 def _at_own_rates(price: Price, units: Units) -> float | None:

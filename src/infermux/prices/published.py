@@ -46,7 +46,7 @@ def _base(rate: Any) -> float | None:
 
 def _cost(seller: tuple[str, str], model: str, units: Units, terms: Terms) -> float | None:
     # Prices change on the minute at the earliest, and a run has many rows with the same counts.
-    return _cost_by_the_minute(seller, model, tuple(units.items()), terms._replace(time=terms.time // 60 * 60))
+    return _cost_by_the_minute(seller, model, tuple(units.items()), Terms(terms.time // 60 * 60, *terms[1:]))
 
 
 @functools.lru_cache(maxsize=8192)

@@ -57,15 +57,19 @@ class Charge(NamedTuple):
     batch_factor: float | None = None
 
     def cost(self, price: Price | None = None) -> float | None:
-        if (stated := _stated_cost(self.usage.extra)) is not None:
+        extra = self.usage.extra
+        if extra and (stated := _stated_cost(extra)) is not None:
             return stated
-        if not self.usage.prompt_tokens:  # some servers send zeros for what they have not counted
+        # Some servers send zeros for what they have not counted.
+        if not self.usage.prompt_tokens or not (price := price or self.seller.price(self.model, self.answered_by)):
             return None
-        tier, speed = (str(value).lower() if value else None for value in (self.service_tier, self.speed))
-        price = price or self.seller.price(self.model, self.answered_by)
-        factor = self.usage.extra.get("price_factor")
-        terms = Terms(self.time, tier, speed, self.batch_factor, max(factor, 1) if type(factor) is float else 1)
-        return cost_at(price, self.usage, terms) if price else None
+        tier, speed = _lowered(self.service_tier), _lowered(self.speed)
+        surcharge = max(factor, 1) if type(factor := extra.get("price_factor")) is float else 1
+        return cost_at(price, self.usage, Terms(self.time, tier, speed, self.batch_factor, surcharge))
+
+
+def _lowered(value: Any) -> str | None:
+    return str(value).lower() if value else None
 
 
 def charge_for_chat(

@@ -48,12 +48,17 @@ def loads(data: bytes) -> Any:
 def dumps(value: Any) -> bytes:
     """Write valid JSON in valid UTF-8. Raises TypeError or ValueError for what JSON cannot hold."""
     try:
-        return orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+        return trimmed(orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY))
     except orjson.JSONEncodeError:
         try:
             return mend(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))).encode()
         except RecursionError:
             raise NestingError from None
+
+
+def trimmed(data: bytes) -> bytes:
+    """What orjson returns keeps a buffer of 4 KB at least, which adds up where many small values are held."""
+    return data if len(data) > 2048 else bytes(memoryview(data))
 
 
 def plain(value: Any) -> Any:

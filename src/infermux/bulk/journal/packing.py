@@ -62,7 +62,7 @@ def pack(data: dict[str, Any]) -> bytes:
     """
     try:
         if _is_json(data, 0):
-            return orjson.dumps(data)
+            return jsontext.trimmed(orjson.dumps(data))
     except orjson.JSONEncodeError:
         pass  # A huge integer, a lone surrogate or a key that is not text.
     try:
