@@ -1,6 +1,8 @@
+import contextlib
 import dataclasses
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 
@@ -287,6 +289,30 @@ def test_a_kill_at_each_step(job, provider, moment):
     job(source)
     assert (job.outcomes, provider.batched) == (ANSWERS, ROWS)
     assert not [name for name in os.listdir(job.folder) if name.startswith(".")]
+
+
+@ONE
+def test_a_crash_midway_through_the_results_loses_nothing_and_counts_nothing_twice(job, provider):
+    read = []
+
+    @dataclasses.dataclass
+    class Answer:
+        number: int
+
+        def __post_init__(self):
+            read.append(self.number)
+            if len(read) == 9:
+                raise SystemExit
+
+    rows = list("0123456789")
+    provider.answer = lambda prompt: f'{{"number": {" " * 2**20}{prompt}}}'  # so large that four fill a commit
+    with pytest.raises(SystemExit):
+        job(rows, config={"schema": Answer}, price=PRICE)
+    summary = job(rows, config={"schema": Answer}, price=PRICE)
+    assert ([line["parsed"]["number"] for line in job.lines], len(provider.jobs)) == (list(range(10)), 1)
+    assert read[9:] == [8, 9]
+    with contextlib.closing(sqlite3.connect(job.folder / "out.jsonl.journal")) as db:
+        assert db.execute("SELECT value FROM facts WHERE name = 'spent'").fetchone() == (summary.cost,)
 
 
 @pytest.mark.parametrize("body", ["<html>", ""])
