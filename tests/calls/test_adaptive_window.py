@@ -1,6 +1,7 @@
 """The adaptive window against simulated servers, on a simulated clock."""
 
 import dataclasses
+import math
 
 import pytest
 
@@ -54,6 +55,11 @@ def test_refusals_that_are_not_about_load(share, limit):
         assert run.refused < 3 * share
 
 
+@pytest.mark.parametrize("latency", [5, 20])
+def test_refusals_that_are_not_about_load_and_ask_for_a_pause(latency):
+    runs(Server(latency, slots=64, random_refusals=0.02, retry_after=1), 200 * latency)
+
+
 def test_server_that_queues_is_not_flooded():
     for run in runs(Server(slots=20), 300):
         assert run.most_in_flight <= 100
@@ -88,6 +94,16 @@ def test_answers_become_ten_times_slower(limit):
 def test_it_shrinks_when_most_slots_go():
     for run in runs(Server(slots=60, changes={30: {"slots": 6}}), 600):
         assert run.window.places < 60
+
+
+@pytest.mark.parametrize("slots", [1, 2, 4])
+def test_it_grows_when_a_few_slots_become_many(slots):
+    for seed in range(12):
+        assert Run(Server(slots=slots, changes={300: {"slots": 64}}), 330, seed).window.places >= 64
+
+
+def test_answers_that_take_many_minutes():
+    runs(Server(500, slots=64), 50_000, timeout=math.inf)
 
 
 def test_a_burst_of_time_outs_counts_once():

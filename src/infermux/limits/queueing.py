@@ -14,6 +14,8 @@ from dataclasses import dataclass
 _START = 16
 _GAIN, _MOST_GAIN = 3, 4.5
 """Between the two, the size stays as it is."""
+_LEAST_GAIN = 1.15
+"""Even near a time limit. With no margin, any error in the base would shrink the size for ever."""
 _HARMLESS_WAIT = 0.05
 """Seconds of queue on top of the gain, since the client itself has such delays."""
 _LONGEST_LATENCY = 400.0
@@ -65,7 +67,7 @@ class QueueLimit:
 
         share = self._base_pace / pace
         working, unqueued_latency = max(max(load, recent.load) * share, 1), self.latency * share
-        extra, safe_gain = _HARMLESS_WAIT / unqueued_latency, max(self._longest_latency / unqueued_latency, 1)
+        extra, safe_gain = _HARMLESS_WAIT / unqueued_latency, max(self._longest_latency / unqueued_latency, _LEAST_GAIN)
         if self.size > working * min(_MOST_GAIN + extra, safe_gain):
             self.size = max(self.size - 0.6, 1)
         elif self.size < working * min(_GAIN + extra, safe_gain) and is_full and recent.count > 4:
@@ -77,7 +79,13 @@ class QueueLimit:
 
     def _end_round(self, latest: _Answers) -> None:
         self._longest_latency = min(self._longest_latency * 1.01, _LONGEST_LATENCY)
+        self._compare(latest)
         self._base_pace = max(self._base_pace, latest.pace / latest.load)  # it works on one at least
+        if latest.load <= _MOST_GAIN and 2 * self.latency < self._longest_latency:
+            # The size cannot halve again, so only a larger one can show whether there is a queue.
+            self._base_pace = max(self._base_pace, latest.pace / 2)
+
+    def _compare(self, latest: _Answers) -> None:
         earlier = self._earlier_round = self._earlier_round or latest
         narrow, wide = sorted((earlier, latest), key=lambda answers: answers.load)
         if wide.load < 1.4 * narrow.load:

@@ -69,7 +69,7 @@ class RefusalLimits:
 
     def refused(self, now: float, wait: float, load: int, in_flight: int) -> None:
         self._refusals += 1
-        if self._credit >= 1 and not wait:
+        if self._credit >= 1:
             self._credit -= 1
             return
         spell = self._spell = self._spell or _Spell(_Counts(now, self._starts, self._refusals), load, load, in_flight)
@@ -113,7 +113,7 @@ class RefusalLimits:
         rate, first, last = self._rate, self._rate_spells[0], spell.began
         self._rate_spells.append(last)
         starts, refusals = last.starts - first.starts, last.refusals - first.refusals
-        if rate.value < 0.85 * self._best_rate and refusals < starts / 3 and not spell.wait:
+        if rate.value < 0.85 * self._best_rate and refusals < starts / 3:
             self._rate, self._noise, self._credit = Ceiling(), min(3 * refusals / starts, 0.5), _MOST_CREDIT
             return
         accepted = (starts - refusals) / max(last.time - first.time, 1e-6)
