@@ -244,7 +244,7 @@ def test_a_value_that_cannot_be_stored_fails_only_its_row(job):
     first, second, third = job.lines
     assert (summary.failed, job.sent, third["text"]) == (2, ["fine"], "fine")
     assert first["input"] == {"prompt": "kept", "tags": "{1}"}
-    assert "Line 1 cannot be read: a value of type set" in first["error"]["message"]
+    assert "Item 1 cannot be read: a value of type set" in first["error"]["message"]
     assert "nested deeper" in second["error"]["message"]
 
 

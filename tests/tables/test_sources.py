@@ -135,9 +135,11 @@ def test_an_iterable_is_read_lazily():
 
 
 def test_items_of_every_kind(read):
-    got = read(["Hi", 5, {0: Path("a.png")}, {"messages": [ChatMessage(role="user", content="Hi")]}])
+    got = read(
+        ["Hi", 5, {"a": "kept", "b": {1}}, {0: Path("a.png")}, {"messages": [ChatMessage(role="user", content="Hi")]}]
+    )
     assert got.good == [{"prompt": "Hi"}, {"0": "a.png"}, {"messages": [{"role": "user", "content": "Hi"}]}]
-    assert [row.data for row in got.bad] == [{"raw": "5"}]
+    assert [row.data for row in got.bad] == [{"raw": "5"}, {"a": "kept", "b": "{1}"}]
     with pytest.raises(ConfigError, match="iterable of dicts"):
         read({"prompt": "Hi"})
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
 from os import PathLike, fspath
 from reprlib import repr as short_repr
 from typing import Any
+from uuid import UUID
 
 from infermux.errors import ConfigError
 from infermux.protocol import jsontext
@@ -58,7 +60,7 @@ def _rows(items: Iterable[Any], *, nan_is_missing: bool) -> Iterator[Row]:
             try:
                 row.data = {str(key): _native(value, nan_is_missing, 1) for key, value in item.items()}
             except ValueError as error:
-                row.reject(error)
+                row.reject(error, "Item")
             yield row
 
 
@@ -94,4 +96,8 @@ def _native(value: Any, nan_is_missing: bool, depth: int) -> Any:
         return _native(value.to_dict(), nan_is_missing, depth)
     if hasattr(value, "tolist"):
         return _native(value.tolist(), nan_is_missing, depth + 1)
-    return str(value) if kind.__module__.startswith("pandas") else value  # Periods and intervals.
+    if kind.__module__.startswith("pandas"):  # Periods and intervals.
+        return str(value)
+    if not isinstance(value, str | int | bytes | date | time | Decimal | UUID):
+        raise ValueError(f"a value of type {kind.__name__} cannot be stored")
+    return value

@@ -32,10 +32,10 @@ class Row:
     file: str | None = None
     """Which file of a folder or a glob has the row. The error names it already."""
 
-    def reject(self, cause: ValueError) -> None:
+    def reject(self, cause: ValueError, unit: str = "Line") -> None:
         """Make it an error row, with only the start of each value that is not simple."""
         self.data = {str(key): cell if type(cell) in SIMPLE else reprlib.repr(cell) for key, cell in self.data.items()}
-        self.error = f"Line {self.line} cannot be read: {cause}. Convert the value to text, or leave it out."
+        self.error = f"{unit} {self.line} cannot be read: {cause}. Convert the value to text, or leave it out."
 
 
 @dataclass(slots=True)
