@@ -315,6 +315,17 @@ def test_a_crash_midway_through_the_results_loses_nothing_and_counts_nothing_twi
         assert db.execute("SELECT value FROM facts WHERE name = 'spent'").fetchone() == (summary.cost,)
 
 
+@ONE
+def test_a_crash_just_after_the_last_result_leaves_no_batch_open(job, provider):
+    class Fatal(dict):
+        def update(self, items):
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        job(ROWS, cache=Fatal())
+    assert (job(ROWS).batches, job.outcomes, provider.batched) == ([], ANSWERS, ROWS)
+
+
 @pytest.mark.parametrize("body", ["<html>", ""])
 def test_a_bad_download_is_fetched_again(job, provider, body):
     bad = [Reply(body)]

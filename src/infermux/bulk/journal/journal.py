@@ -179,6 +179,9 @@ class Journal:
                 self.db.executemany("DELETE FROM steps WHERE key = ? AND occurrence = ?", answered)
             if settled:
                 self.db.executemany("DELETE FROM batch_lines WHERE rowid = ?", zip(settled))
+                self.db.execute(
+                    "DELETE FROM batches WHERE NOT EXISTS (SELECT 1 FROM batch_lines WHERE label = batches.label)"
+                )
             if spent:
                 self.db.execute("UPDATE facts SET value = value + ? WHERE name = 'spent'", [spent])
 
