@@ -58,11 +58,12 @@ def measure(name, folder, rows):
         command = ours if name == "infermux" else ["benchmarks.batch_run", "--sdk", server.url, source, output]
         peak = float(subprocess.check_output([sys.executable, "-c", MEASURED, *command]))
         sizes = [len(job.lines) for job in server.jobs]
+    seconds = time.monotonic() - began
     with output.open() as lines:
         for number, line in zip(range(rows), map(json.loads, lines), strict=True):
             assert (line["id"], line["text"]) == (number, f"re: {TEMPLATE.format(review=review(number))}")
-    print(f"{name}: {rows:,} rows in order from batches of {sizes}; {time.monotonic() - began:.0f} s, {peak:.0f} MB")
-    return peak
+    print(f"{name}: {rows:,} rows in order from batches of {sizes}; {seconds:.1f} s, {peak:.0f} MB")
+    return seconds, peak
 
 
 if __name__ == "__main__":
@@ -76,4 +77,4 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             write_input(Path(scratch, "in.jsonl"), arguments.rows)
             ours, theirs = (measure(name, Path(scratch), arguments.rows) for name in ("infermux", "openai"))
-        print(f"openai / infermux: {theirs / ours:.1f}")
+        print(f"infermux / openai: {ours[0] / theirs[0]:.2f} in time, {ours[1] / theirs[1]:.2f} in memory")

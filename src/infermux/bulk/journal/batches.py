@@ -1,8 +1,8 @@
 """The journal's account of a provider's batches.
 
 A batch is a `draft` until the moment before it is created, `creating` until its id is known, and then `open`. A line
-leaves the book when its result has become an outcome. The batch leaves with its last line, or once any other results are
-saved beside their lines. A row with a line here is not pending, and so is never sent twice.
+leaves the book when its result has become an outcome. The batch leaves with its last line, or once any other results
+are saved beside their lines. A row with a line here is not pending, and so is never sent twice.
 """
 
 import math
